@@ -1,0 +1,1 @@
+"""Overlapping tiles over dask. Internal to rsdehaze; knows nothing of haze, torch or files."""

@@ -1,0 +1,54 @@
+"""Run one task per tile on dask, handing each result to the calling thread as it arrives."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Beyond this, the single writer is the limit and more workers only hold more tiles.
+MOST_DEFAULT_WORKERS = 16
+
+
+def default_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_DEFAULT_WORKERS)
+
+
+def stream(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    consume: Callable[[Item, Result], None],
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Call `consume(item, function(item))` for every item, starting them in order.
+
+    `function` runs on worker threads and `consume` on this one. At most `workers` + 1 results exist at a time.
+    """
+    from dask.local import get_async
+
+    workers = workers or default_workers()
+    waiting, finished = iter(items), count(1)
+
+    def work(_slot: int) -> list[tuple[Item, Result]]:
+        # Items are drawn when a task starts: dask orders independent tasks as it likes, and caches need ours.
+        item = next(waiting)
+        return [(item, function(item))]
+
+    def hand_over(_key: Any, box: list[tuple[Item, Result]], *_: Any) -> None:
+        consume(*box.pop())  # dask keeps every output until the end, so it is left with an empty box
+        if progress:
+            progress(next(finished), len(items))
+
+    graph = {("tile", slot): (partial(work, slot),) for slot in range(len(items))}
+    pool = ThreadPoolExecutor(workers)
+    try:
+        callbacks = [(None, None, None, hand_over, None)]
+        get_async(pool.submit, workers + 1, graph, list(graph), callbacks=callbacks, chunksize=1)
+    finally:
+        pool.shutdown(cancel_futures=True)
