@@ -1,0 +1,185 @@
+"""Which band is which: a role and, where it can be known, a wavelength."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rsdehaze.errors import OptionError
+from rsdehaze.options import Options
+from rsdehaze.scene.header import BandHeader, Header
+from rsdehaze.scene.sensors import COMMON_NAMES, SENSORS, Sensor, find_sensor, simplified
+
+Role = Literal["spectral", "cirrus", "vapour", "thermal", "alpha", "qa"]
+
+# Water vapour absorbs so strongly here that the bands show the air, not the ground.
+VAPOUR_UM = (0.925, 0.965)
+CIRRUS_UM = (1.35, 1.41)
+THERMAL_FROM_UM = 3.0
+PLAUSIBLE_UM = (0.3, 15.0)
+# Two sensors' bands of one name count as the same band if their centres are this close.
+SAME_BAND_RATIO = 1.04
+
+_NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
+_WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
+_QUALITY_WORDS = {
+    "qa", "qa10", "qa20", "qa60", "bqa", "qc", "quality", "scl", "class", "classes", "classification", "label",
+    "mask", "fmask", "msk", "datamask", "udm", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw", "snow",
+    "aot", "wvp", "tci", "opacity", "sza", "saa", "vza", "vaa", "zenith", "azimuth", "dem", "elevation",
+    "ndvi", "ndwi", "nbr", "evi", "vv", "vh",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Band:
+    name: str
+    role: Role = "spectral"
+    wavelength_um: float | None = None
+    found_from: str = "nothing"
+
+
+@dataclass(frozen=True)
+class BandSet:
+    bands: tuple[Band, ...]
+    sensor: str | None = None
+
+    def having(self, *roles: Role) -> list[int]:
+        return [index for index, band in enumerate(self.bands) if band.role in roles]
+
+    def nearest(self, wavelength_um: float, within: float = 0.07) -> int | None:
+        """The band closest to a wavelength, if one is within that fraction of it."""
+        distances = [
+            (abs(band.wavelength_um / wavelength_um - 1), index)
+            for index, band in enumerate(self.bands)
+            if band.wavelength_um and band.role in ("spectral", "cirrus")
+        ]
+        return min(distances)[1] if distances and min(distances)[0] <= within else None
+
+    @property
+    def wavelengths_known(self) -> bool:
+        return all(self.bands[index].wavelength_um for index in self.having("spectral"))
+
+
+def identify_bands(header: Header, options: Options) -> BandSet:
+    """Flags win over wavelength metadata, which wins over band names, which win over colour interpretation."""
+    count = len(header.bands)
+    sensor = find_sensor(options.sensor) if options.sensor else None
+    if options.bands is not None:
+        if len(options.bands) != count:
+            raise OptionError(f"--bands lists {len(options.bands)} bands but {header.name} has {count}")
+        names = [str(name) for name in options.bands]
+        sensors = [sensor] if sensor else _possible_sensors(names)
+        bands = [_from_name(name, sensors, "--bands", bare_numbers=True) for name in names]
+        if None in bands:
+            raise OptionError(
+                f"--bands: {names[bands.index(None)]!r} is unknown or differs between sensors; "
+                "add --sensor, or give a common name (blue, nir, swir16, qa) or a wavelength"
+            )
+        return BandSet(tuple(band for band in bands if band), _only(sensors))
+
+    names = [band.description or "" for band in header.bands]
+    sensors = [sensor] if sensor else _possible_sensors(names)
+    bands = [
+        _from_tags(band, name) or _from_name(name, sensors, "band description")
+        for band, name in zip(header.bands, names, strict=True)
+    ]
+    if sensor and not any(bands):
+        # GDAL calls the fourth band of any 8-bit file alpha, so only bands beyond four are taken at their word.
+        extra = count > 4 and header.bands[-1].colour == "alpha"
+        bands[: count - extra] = [_from_name(name, sensors, "--sensor") for name in sensor.stack(count - extra)]
+    # GDAL also calls the first three red, green and blue, so colours count only where no name says otherwise.
+    named = any(band and band.wavelength_um for band in bands)
+    return BandSet(
+        tuple(
+            band or _from_colour(source, names[index] or f"band {index + 1}", named)
+            for index, (band, source) in enumerate(zip(bands, header.bands, strict=True))
+        ),
+        _only(sensors),
+    )
+
+
+def _only(sensors: Sequence[Sensor]) -> str | None:
+    return sensors[0].name if len(sensors) == 1 else None
+
+
+def _number(name: str) -> str | None:
+    match = _NUMBERED.search(name)
+    return f"B{match[1].upper()}" if match else None
+
+
+def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
+    """The sensors that have all of these numbered bands, spelled this way."""
+    numbers = {number for name in names if (number := _number(name))}
+    spelled = " ".join(names).upper()
+    possible = {s.name: s for s in SENSORS if s.numbered and numbers and numbers <= set(s.wavelengths)}
+    if re.search(r"\bS[RT]_B", spelled):
+        possible.pop("sentinel-2", None)
+        if "SR_B6" in spelled:
+            possible.pop("landsat-7", None)
+        elif "ST_B6" in spelled or {"B1", "B5", "B7"} <= numbers:
+            possible.pop("landsat-8", None)
+    elif re.search(r"B0\d", spelled):
+        possible.pop("landsat-7", None)
+        # Harmonized Landsat pads its numbers too; it has a B05 and never a B08.
+        if "B8" in numbers or "B5" not in numbers:
+            possible.pop("landsat-8", None)
+    elif "B8" in numbers and not {"B5", "B6", "B7"} <= numbers:
+        possible.pop("landsat-8", None)  # its B8 is panchromatic, and only ever comes in the full stack
+    elif numbers == {"B1", "B2", "B3", "B4", "B5", "B7"}:
+        return [possible["landsat-7"]]
+    if numbers and not possible.keys() - {"sentinel-2"} and re.search(r"BAND[ _]?\d", spelled):
+        return []  # "Band 1" to "Band 12" count layers; they are not Sentinel-2's names
+    return list(possible.values())
+
+
+def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbers: bool = False) -> Band | None:
+    words = re.findall(r"[a-z0-9]+", name.lower())
+    if words == ["alpha"]:
+        return Band(name, "alpha", None, found_from)
+    if _QUALITY_WORDS.intersection(words):
+        return Band(name, "qa", None, found_from)
+    if match := _WAVELENGTH.search(name):
+        return _at(name, match[1], found_from)
+    if bare_numbers and re.fullmatch(r"\d*\.?\d+", name):
+        return _at(name, name, found_from)
+    key = _number(name) or name.lower()
+    centres = [sensor.wavelengths[key] for sensor in sensors if key in sensor.wavelengths]
+    if centres and max(centres) / min(centres) <= SAME_BAND_RATIO:
+        return _at(name, centres[0], found_from)
+    plain = simplified(_NUMBERED.sub(" ", name)).removeprefix("band").removesuffix("band")
+    if plain in COMMON_NAMES:
+        return _at(name, COMMON_NAMES[plain], found_from)
+    return Band(name, "thermal", None, found_from) if words[:1] == ["st"] else None
+
+
+def _from_tags(band: BandHeader, name: str) -> Band | None:
+    tags = {key.lower(): value for domain in ("", "IMAGERY") for key, value in band.tags.get(domain, {}).items()}
+    for key in ("wavelength", "central_wavelength_um", "center_wavelength"):
+        if (match := re.match(r"\s*(\d*\.?\d+)", tags.get(key, ""))) and (
+            found := _at(name or match[1], match[1], "wavelength metadata")
+        ):
+            return found
+    return None
+
+
+def _from_colour(band: BandHeader, name: str, others_named: bool) -> Band:
+    if band.colour == "alpha":
+        return Band(name, "alpha", None, "colour interpretation")
+    if band.colour in COMMON_NAMES and not others_named:
+        return Band(band.description or band.colour, "spectral", COMMON_NAMES[band.colour], "colour interpretation")
+    return Band(name)
+
+
+def _at(name: str, wavelength: str | float, found_from: str) -> Band | None:
+    """Optical wavelengths in nanometres and in micrometres do not overlap, so the unit follows from the number."""
+    um = float(wavelength) / (1000 if float(wavelength) > 100 else 1)
+    if not PLAUSIBLE_UM[0] <= um <= PLAUSIBLE_UM[1]:
+        return None
+    role: Role = "spectral"
+    if um >= THERMAL_FROM_UM:
+        role = "thermal"
+    elif CIRRUS_UM[0] <= um <= CIRRUS_UM[1]:
+        role = "cirrus"
+    elif VAPOUR_UM[0] <= um <= VAPOUR_UM[1]:
+        role = "vapour"
+    return Band(name, role, um, found_from)

@@ -1,0 +1,46 @@
+"""The settings under which GDAL runs here, and its errors as ours."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+
+# Decoded chunks are kept by ChunkCache. GDAL's own cache (5% of RAM by default) would only repeat them.
+BLOCK_CACHE_BYTES = 32 * 2**20
+
+# Plain pictures are ordinary input, and both nodata and alpha are honoured. Filters are not thread-safe to
+# swap, so these are set once, for calls made from this package.
+for _category in (NotGeoreferencedWarning, NodataShadowWarning):
+    warnings.filterwarnings("ignore", category=_category, module=r"rsdehaze\.|rasterio$")
+
+
+def environment(**settings: Any) -> rasterio.Env:
+    return rasterio.Env(GDAL_CACHEMAX=BLOCK_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True, **settings)
+
+
+def without_secrets(text: str) -> str:
+    """Drop the password and the query, where signatures live, from every URL in `text`."""
+    text = re.sub(r"(?<=://)[^/\s@]*@", "", text)
+    return re.sub(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def cause(error: BaseException) -> str:
+    """GDAL's first complaint, on one line; rasterio's own message only points to it."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return without_secrets(" ".join(str(error).split()))
+
+
+@contextmanager
+def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
+    try:
+        yield
+    except GDAL_ERRORS as error:
+        raise kind(f"{context}: {cause(error)}") from None

@@ -1,0 +1,90 @@
+"""Outputs appear whole or not at all: they are made in a hidden folder beside the target, then moved."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rsdehaze.errors import TargetError
+from rsdehaze.options import PathOrUrl
+
+# GDAL reads these as part of the raster: out.tif.ovr and so on.
+GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
+# These take the place of the suffix: out.report.json and so on.
+SIDE_RASTERS = (".layers.tif",)
+SIDE_FILES = (".report.json", ".report.html")
+
+
+def beside(target: Path, ending: str) -> Path:
+    return target.with_name(target.stem + ending)
+
+
+def companions(target: Path) -> list[Path]:
+    """The files that describe a GeoTIFF output, and would mislead if they outlived it."""
+    rasters = [beside(target, ending) for ending in SIDE_RASTERS]
+    sidecars = [path.with_name(path.name + ending) for path in (target, *rasters) for ending in GDAL_SIDECARS]
+    return [*(beside(target, ending) for ending in SIDE_FILES), *rasters, *sidecars]
+
+
+def geotiff_path(target: PathOrUrl) -> Path:
+    if "://" in str(target) or str(target).startswith("/vsi"):
+        raise TargetError("the output must be a local file; upload it afterwards")
+    if Path(target).suffix.lower() not in (".tif", ".tiff"):
+        raise TargetError(f"the output is a GeoTIFF, so {target} must end in .tif or .tiff")
+    return Path(target)
+
+
+@contextmanager
+def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool, stale: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a draft path with the target's name. On success, all files in the draft's folder move beside `target`.
+
+    `stale` files are removed as the target is replaced. Neither they nor the target may be one of `inputs`.
+    """
+    stale, inputs = list(stale), [Path(path) for path in inputs if os.path.exists(path)]  # noqa: PTH110
+    # The folder's name is fixed, so a second job finds the lock, and the next run clears what a killed one left.
+    folder = target.with_name(f".{target.name}.part")
+    try:
+        _check(target, stale, inputs, overwrite)
+        folder.mkdir(exist_ok=True)
+        with FileLock(folder / "lock", timeout=0):
+            try:
+                _check(target, stale, inputs, overwrite)
+                for leftover in folder.glob("draft*"):
+                    shutil.rmtree(leftover)
+                draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
+                yield draft
+                _publish(draft, target, stale)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+    except Timeout:
+        raise TargetError(f"another job is writing {target}") from None
+    except OSError as error:
+        raise TargetError(f"cannot write {target}: {error.strerror or error}") from None
+
+
+def _check(target: Path, stale: list[Path], inputs: list[Path], overwrite: bool) -> None:
+    if not target.parent.is_dir():
+        raise TargetError(f"the folder {target.parent} does not exist")
+    if target.is_dir():
+        raise TargetError(f"{target} is a folder; name a file")
+    for path in (target, *stale):
+        if path.exists() and any(path.samefile(source) for source in inputs):
+            raise TargetError(f"{path} is an input, and writing {target} would replace it; choose another name")
+    if target.exists() and not overwrite:
+        raise TargetError(f"{target} exists; pass --overwrite to replace it")
+
+
+def _publish(draft: Path, target: Path, stale: list[Path]) -> None:
+    if target.exists():  # an old output gives way only to one that a power cut cannot take
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+    # In this order, a report or overview is never beside pixels that it does not describe.
+    for path in stale:
+        path.unlink(missing_ok=True)
+    draft.replace(target)
+    for path in sorted(draft.parent.iterdir(), key=lambda path: path.name.endswith(".json")):
+        path.replace(target.with_name(path.name))

@@ -1,0 +1,83 @@
+"""Which stored values are measurements."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rsdehaze.scene.bands import BandSet
+from tiling.grid import Window
+
+# No optical product stores real values this low; -9999 and -32768 are common undeclared fills.
+FILL_AT_OR_BELOW = -9999
+FILL_AT_OR_ABOVE = 1e30
+WHITES = (1.0, 255, 10000, 32767, 65535)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Stored values (band, row, column) of a window.
+
+    `valid` has the same shape, or is None if all are valid. `mask` is the source's own, kept for the output.
+    """
+
+    window: Window
+    values: np.ndarray
+    valid: np.ndarray | None = None
+    mask: np.ndarray | None = None
+
+    def valid_values(self, band: int) -> np.ndarray:
+        return self.values[band].ravel() if self.valid is None else self.values[band][self.valid[band]]
+
+
+def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet) -> np.ndarray | None:
+    """Invalid are: masked and transparent pixels, nodata, non-finite values and undeclared fill.
+
+    Pure black and pure white say nothing about haze even where they are real, so they always count as fill
+    and pass through. That needs no search for a collar, and so cannot depend on the tile.
+    """
+    spectral = bands.having("spectral")
+    excluded = [] if mask is None else [~mask]
+    excluded += [values[index] == 0 for index in bands.having("alpha")]
+    eight_bit = values.dtype.itemsize == 1
+    fills = {fill for fill in (nodata, None if eight_bit else 0) if fill is not None}
+    faults: dict[int, np.ndarray] = {}
+    ranges = {}
+    for index in bands.having("spectral", "cirrus"):
+        band = values[index]
+        low, high = ranges[index] = float(band.min()), float(band.max())
+        tests = [band == fill for fill in fills if not (fill < low or fill > high)]
+        if not (low > FILL_AT_OR_BELOW and high < FILL_AT_OR_ABOVE):
+            tests.append(~((band > FILL_AT_OR_BELOW) & (band < FILL_AT_OR_ABOVE)))
+        if bands.bands[index].role == "cirrus" and nodata != 0:
+            tests = [test & (band != 0) for test in tests]  # a clear sky really is black there
+        for test in tests:
+            faults[index] = faults[index] | test if index in faults else test
+
+    for fill in _uniform_fills(values.dtype, len(spectral)):
+        if not any(fill < ranges[index][0] or fill > ranges[index][1] for index in spectral):
+            same = values[spectral[0]] == fill
+            for index in spectral[1:]:
+                if not same.any():
+                    break
+                same &= values[index] == fill
+            excluded.append(same)
+
+    excluded = [where for where in excluded if where.any()]
+    faults = {index: where for index, where in faults.items() if where.any()}
+    if not excluded and not faults:
+        return None
+    valid = np.ones(values.shape, bool)
+    if excluded:
+        valid[:] = ~np.logical_or.reduce(excluded)
+    for index, where in faults.items():
+        valid[index] &= ~where
+    return valid
+
+
+def _uniform_fills(dtype: np.dtype, count: int) -> list[float]:
+    """Values that are fill when every band has them."""
+    if dtype.itemsize == 1:
+        return [0, np.iinfo(dtype).max]
+    # In a band or two, 255 or 10000 is an ordinary measurement.
+    whites = WHITES if count >= 3 else (65535,) if dtype.kind == "u" else (32767,)
+    return [white for white in whites if dtype.kind == "f" or 255 < white <= np.iinfo(dtype).max]
