@@ -1,0 +1,5 @@
+"""`python -m rsdehaze`."""
+
+from rsdehaze.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""Running a command as a process: one line for any failure, and a quick start and end."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rsdehaze.errors import RsdehazeError
+
+INTERRUPTED = 130
+
+
+class Command(click.Command):
+    """Turns the errors a user can cause into click's, which print as one line."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RsdehazeError as error:
+            raise click.ClickException(" ".join(str(error).split())) from None
+        except MemoryError:
+            raise click.ClickException("out of memory; try a smaller --tile-size or fewer --workers") from None
+        except KeyboardInterrupt:
+            click.echo("Error: interrupted; no partial output was left", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+def run_process(group: click.Group) -> None:
+    # A scheduler's TERM cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing torch makes a million objects that are never garbage; looking at them again and again is slow.
+    gc.set_threshold(200_000)
+    try:
+        status = group.main(prog_name="rsdehaze", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        click.echo(f"Error: {error.format_message()}", err=True)
+        status = error.exit_code
+    except click.Abort:
+        status = INTERRUPTED
+    gc.freeze()
+    sys.exit(status)
+
+
+@contextmanager
+def native_messages_hidden() -> Iterator[None]:
+    """libtiff prints its failures straight to the terminal, once per block; they are raised as errors too."""
+    if sys.stderr is not sys.__stderr__:
+        yield
+        return
+    encoding = getattr(sys.stderr, "encoding", None)
+    with os.fdopen(os.dup(2), "w", 1, encoding, "backslashreplace") as terminal, Path(os.devnull).open("w") as void:
+        os.dup2(void.fileno(), 2)
+        sys.stderr = terminal
+        try:
+            yield
+        finally:
+            terminal.flush()
+            os.dup2(terminal.fileno(), 2)
+            sys.stderr = sys.__stderr__

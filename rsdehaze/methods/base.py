@@ -1,0 +1,168 @@
+"""What a method is given, and what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.errors import MethodError, OptionError
+from rsdehaze.methods.haze import Haze
+from rsdehaze.ops.cells import CELL, Cells, floats, pool
+from rsdehaze.ops.encode import to_device
+from rsdehaze.options import Options
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.validity import Pixels
+from tiling.grid import Window
+
+CPU = torch.device("cpu")
+# Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
+METHOD_OPTIONS = ("weights",)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A window of a scene on a device. Unless `bands` are named, results hold the spectral bands, in file order."""
+
+    window: Window
+    values: Tensor
+    valid: Tensor | None
+    radiometry: Radiometry
+
+    @classmethod
+    def of(cls, pixels: Pixels, radiometry: Radiometry, device: torch.device = CPU) -> "Patch":
+        valid = None if pixels.valid is None else to_device(pixels.valid, device)
+        return cls(pixels.window, to_device(pixels.values, device), valid, radiometry)
+
+    @property
+    def spectral(self) -> list[int]:
+        return self.radiometry.bands.having("spectral")
+
+    def tensor(self, values: Any) -> Tensor:
+        """Numbers, one or one per band, shaped to broadcast over this patch's images."""
+        return torch.as_tensor(values, dtype=torch.float32, device=self.values.device).reshape(-1, 1, 1)
+
+    def scaling(self, bands: Sequence[int] | None = None) -> tuple[Tensor, Tensor]:
+        """The scale and offset from stored values to working units."""
+        terms = np.array([self.radiometry.scales, self.radiometry.offsets], "float32")[:, bands or self.spectral]
+        return self.tensor(terms[0]), self.tensor(terms[1])
+
+    def cells(self, bands: Sequence[int] | None = None) -> Cells:
+        return pool(self.values, self.valid, bands or self.spectral).rescaled(*self.scaling(bands))
+
+    def image(self, bands: Sequence[int] | None = None) -> Tensor:
+        """Pixels in working units; 0 where invalid."""
+        scale, offset = self.scaling(bands)
+        image = floats(self.values, bands or self.spectral).mul_(scale).add_(offset)
+        return image if self.valid is None else torch.where(self.valid[list(bands or self.spectral)], image, 0)
+
+    def weight(self, bands: Sequence[int] | None = None) -> Tensor:
+        """1 where valid, else 0. If all pixels are valid it has a single plane."""
+        if self.valid is None:
+            return torch.ones((1, *self.window.shape), device=self.values.device)
+        return self.valid[list(bands or self.spectral)].float()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A bounded sample of the scene, on the CPU. Whatever is scene-wide must be decided from this alone."""
+
+    header: Header
+    radiometry: Radiometry
+    patches: Sequence[Patch]
+    options: Options
+
+    @property
+    def wavelengths_um(self) -> list[float] | None:
+        """Of the spectral bands, if all are known."""
+        bands = self.radiometry.bands
+        known = [bands.bands[index].wavelength_um for index in bands.having("spectral")]
+        return [wavelength for wavelength in known if wavelength] if all(known) else None
+
+    def position(self, wavelength_um: float, within: float = 0.07) -> int | None:
+        """Which of the spectral bands lies at a wavelength."""
+        spectral = self.radiometry.bands.having("spectral")
+        index = self.radiometry.bands.nearest(wavelength_um, within)
+        return spectral.index(index) if index in spectral else None
+
+    def gather(self, function: Callable[[Patch], Tensor]) -> Tensor:
+        """`function`'s (plane, row, column) results for all patches, as (plane, 1, position)."""
+        return side_by_side([function(patch) for patch in self.patches])
+
+    def cells(self, bands: Sequence[int] | None = None) -> Cells:
+        return Cells(*map(side_by_side, zip(*(patch.cells(bands).parts() for patch in self.patches), strict=True)))
+
+
+def side_by_side(images: Sequence[Tensor]) -> Tensor:
+    return torch.cat([image.flatten(-2) for image in images], -1).unsqueeze(-2)
+
+
+@dataclass(frozen=True)
+class Restorer:
+    """A method fitted to one scene. It must pickle.
+
+    `function` returns either the `Haze` on the coarse grid (if the method is `coarse`) or the restored spectral
+    bands in working units. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
+    multiples of `align` from the scene's origin. `facts` go into the report.
+    """
+
+    function: Callable[[Patch], Haze | Tensor]
+    halo: int = 0
+    align: int = CELL
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def parameter(default: Any, help: str, low: float = -np.inf, high: float = np.inf, choices: Sequence[str] = ()) -> Any:
+    """A field of a method that `--param` can set. Its type is the default's."""
+    return field(default=default, metadata={"help": help, "low": low, "high": high, "choices": tuple(choices)})
+
+
+@dataclass(frozen=True)
+class Method:
+    """Subclasses are frozen dataclasses whose fields are `parameter`s. The docstring's first line is the summary."""
+
+    radiometric: ClassVar[bool] = True
+    """False for enhancement, whose output is no longer a measurement."""
+    coarse: ClassVar[bool] = False
+    """True if it estimates `Haze` on the coarse grid, and so needs little memory per pixel."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """Which of the options in `METHOD_OPTIONS` it uses."""
+
+    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+        """Raise a MethodError for what can be told without pixels."""
+
+    def prepare(self, survey: Survey) -> Restorer:
+        raise MethodError(f"{type(self).__name__} does not implement prepare()")
+
+    @classmethod
+    def configured(cls, name: str, given: Mapping[str, Any]) -> "Method":
+        known = {item.name: item for item in fields(cls)}
+        values = {}
+        for key, value in given.items():
+            item = known.get(key.replace("-", "_"))
+            if item is None:
+                raise OptionError(f"{name} has no parameter {key!r}; it has {', '.join(known) or 'none'}")
+            low, high, choices = (item.metadata[part] for part in ("low", "high", "choices"))
+            kind: Any = type(item.default)
+            try:
+                parsed: Any = str(value) if kind is str else float(value)
+                fits = (
+                    (parsed in choices or not choices)
+                    if kind is str
+                    else low <= parsed <= high and kind(parsed) == parsed
+                )
+            except (TypeError, ValueError, OverflowError):
+                fits = False
+            if not fits:
+                wanted = (
+                    f"one of {', '.join(choices)}"
+                    if choices
+                    else f"{'a whole' if kind is int else 'a'} number from {low:g} to {high:g}"
+                )
+                raise OptionError(f"{name}'s {key} must be {wanted}, not {value!r}")
+            values[item.name] = kind(parsed)
+        return cls(**values)

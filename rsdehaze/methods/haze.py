@@ -1,0 +1,59 @@
+"""The terms of I = J t + L on the coarse grid, and the one step that inverts them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rsdehaze.ops.cells import Spread
+from tiling.grid import Window
+
+# A pixel keeps at least this share of its brightness, so that water and shadow keep their texture.
+LEAST_KEPT = 0.1
+CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Haze:
+    """`transmission` and `path_radiance` are (band, cell row, cell column); the others have one plane.
+
+    `opacity` is 1 where the ground is hidden. `uncertainty` is the expected error, in working units.
+    """
+
+    transmission: Tensor
+    path_radiance: Tensor
+    opacity: Tensor
+    weight: Tensor
+    """The share of each cell that is valid."""
+    uncertainty: Tensor | None = None
+
+    @property
+    def amount(self) -> Tensor:
+        """1 - t in the band that haze affects most."""
+        return 1 - self.transmission.amin(0, keepdim=True)
+
+    @property
+    def classes(self) -> Tensor:
+        changed = ((self.transmission != 1) | (self.path_radiance != 0)).any(0, keepdim=True)
+        return torch.where(self.opacity > 0.5, TOO_THICK, changed * CORRECTED)
+
+    def scaled(self, factor: Tensor | float) -> "Haze":
+        """The haze whose removal changes each pixel `factor` times as much. At 0, t is exactly 1 and L is 0."""
+        transmission = 1 / (1 + factor * (1 / self.transmission - 1))
+        path_radiance = factor * self.path_radiance / self.transmission * transmission
+        return replace(self, transmission=transmission, path_radiance=path_radiance)
+
+    def inversion(self, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:
+        """J = (I - L) / t as a function of stored values, which it changes in place, and of their window."""
+        extra_gain = 1 / self.transmission - 1
+        fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
+        lowest = offset / scale * (LEAST_KEPT - 1)
+
+        def invert(stored: Tensor, window: Window) -> Tensor:
+            gain, change = fields.over(window).chunk(2)
+            change.addcmul_(gain, stored)
+            limit = torch.add(lowest, stored, alpha=LEAST_KEPT - 1, out=gain).clamp_max_(0)
+            return stored.add_(torch.maximum(change, limit, out=change))
+
+        return invert

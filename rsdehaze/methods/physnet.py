@@ -1,0 +1,113 @@
+"""The physics-embedded network as a method."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from rsdehaze.errors import MethodError
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.haze import Haze
+from rsdehaze.networks import physnet, slots
+from rsdehaze.networks.weights import Weights
+from rsdehaze.ops.cells import CELL, Cells
+from rsdehaze.ops.filters import smoothstep
+from rsdehaze.ops.summary import Summary
+from rsdehaze.options import Options
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+
+# Corrections smaller than this, in reflectance, are within the network's own error, and fade to none.
+NEGLIGIBLE = (0.002, 0.006)
+TYPICAL_CONTRAST = 0.02
+# Where the network is this sure of opaque cloud, nothing is changed.
+SURELY_OPAQUE = (0.6, 0.9)
+
+
+def obstacle(bands: BandSet) -> str | None:
+    """Why physnet cannot work on these bands, if it cannot."""
+    filled = slots.slot_bands(bands).keys() - {slots.CIRRUS}
+    if not bands.wavelengths_known:
+        return "physnet needs the wavelength of every band; pass --bands or --sensor, or use --method dcp"
+    if len(filled) < 2 or not filled & {slots.BLUE, slots.GREEN, slots.RED}:
+        return "physnet needs a blue, green or red band and one more of those, NIR or SWIR; use --method dcp"
+    return None
+
+
+@dataclass(frozen=True)
+class _Context:
+    weights: Weights
+    bands: list[int]
+    """The spectral bands, then any that serve only as evidence."""
+    to_slots: Tensor
+    from_slots: Tensor
+    scale: Tensor
+    shift: Tensor
+    summary: Summary
+    level: int
+
+
+@dataclass(frozen=True)
+class Physnet(Method):
+    """A network that predicts each band's transmission and path radiance on a coarse grid.
+
+    See rsdehaze.networks.physnet for its equation, and docs/model-card.md for its training and limits.
+    """
+
+    coarse: ClassVar[bool] = True
+    takes: ClassVar[tuple[str, ...]] = ("weights",)
+
+    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+        if reason := obstacle(bands):
+            raise MethodError(reason)
+        Weights.open("physnet", options.weights)
+
+    def prepare(self, survey: Survey) -> Restorer:
+        weights, band_set = Weights.open("physnet", survey.options.weights), survey.radiometry.bands
+        filled = slots.slot_bands(band_set)
+        if survey.radiometry.level in ("sr", "display"):
+            filled.pop(slots.CIRRUS, None)
+        bands = band_set.having("spectral")
+        bands += [band for band in filled.values() if band not in bands]
+        to_slots = torch.zeros((len(slots.SLOTS), len(bands)))
+        for slot, band in filled.items():
+            to_slots[slot, bands.index(band)] = 1
+        from_slots = slots.interpolation(list(filled), survey.wavelengths_um or [])
+        summary = Summary.of(survey.cells(bands))
+        typical = torch.cat([from_slots, to_slots.T[len(from_slots) :]])
+        scale, shift = physnet.as_reflectance(summary, torch.tensor(survey.radiometry.level == "dn"), typical)
+        summary = Summary(*(_mixed(to_slots, part)[None] for part in summary.rescaled(scale, shift).parts()))
+        level = slots.level_code(survey.radiometry)
+        context = _Context(weights, bands, to_slots, from_slots[:, : slots.CORRECTED], scale, shift, summary, level)
+        facts = {"weights": weights.identity, "reference_bands": [slots.SLOT_NAMES[slot] for slot in filled]}
+        halo = (physnet.REACH_CELLS + 1) * CELL
+        return Restorer(partial(_estimate, context), halo, physnet.ALIGN_CELLS * CELL, facts)
+
+
+def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
+    return (weights.to(planes.device) @ planes.flatten(1)).unflatten(1, planes.shape[1:])
+
+
+def _estimate(context: _Context, patch: Patch) -> Haze:
+    device, count = patch.values.device, len(patch.spectral)
+    scale, shift = context.scale.to(device), context.shift.to(device)
+    cells = patch.cells(context.bands).rescaled(scale, shift)
+    prediction = context.weights.network(device)(
+        Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts())),
+        Summary(*(part.to(device) for part in context.summary.parts())),
+        torch.full((1,), context.level, device=device),
+    )
+    cells, scale, shift = cells.select(range(count)), scale[:count], shift[:count]
+    terms = (prediction.depth, prediction.brightening, prediction.offset)
+    depth, brightening, offset = (_mixed(context.from_slots, term[0]) for term in terms)
+    gain, bias = physnet.gain_and_offset(cells, depth, brightening, offset)
+
+    unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
+    size = (((gain - 1) * cells.mean + bias).abs() / unit + (gain - 1) * TYPICAL_CONTRAST).amax(0, keepdim=True)
+    opacity = prediction.opaque_logit[0].sigmoid()
+    uncertainty = prediction.log_spread[0].exp() * unit / scale.mean()
+    path_radiance = (bias + shift * (gain - 1)) / (-scale * gain)
+    haze = Haze(1 / gain, path_radiance, opacity, cells.weight.amax(0, keepdim=True), uncertainty)
+    return haze.scaled(smoothstep(size, *NEGLIGIBLE) * (1 - smoothstep(opacity, *SURELY_OPAQUE)))

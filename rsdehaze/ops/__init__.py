@@ -1,0 +1,1 @@
+"""Tensor building blocks. Images are (..., row, column) on any device."""

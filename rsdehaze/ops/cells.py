@@ -1,0 +1,127 @@
+"""The coarse grid: pooling pixels into cells, and spreading fields over pixels again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from tiling.grid import Window, round_up
+
+CELL = 8
+# On a CPU, strips of this many values keep every temporary in cache; that is worth a factor of three.
+CPU_STRIP_VALUES = 2**19
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Per band and cell, statistics of the valid pixels and the share that is valid. All 0 where none is."""
+
+    minimum: Tensor
+    mean: Tensor
+    deviation: Tensor
+    weight: Tensor
+
+    def parts(self) -> tuple[Tensor, ...]:
+        return self.minimum, self.mean, self.deviation, self.weight
+
+    def rescaled(self, scale: Tensor, offset: Tensor) -> "Cells":
+        """The cells of `pixels * scale + offset`, for a positive scale."""
+        offset = offset * (self.weight > 0)
+        return Cells(self.minimum * scale + offset, self.mean * scale + offset, self.deviation * scale, self.weight)
+
+    def select(self, bands: Sequence[int]) -> "Cells":
+        return Cells(*(part[..., list(bands), :, :] for part in self.parts()))
+
+
+def strips(planes: int, window: Window, device: torch.device) -> Iterator[Window]:
+    """Cut a window into runs of rows, at multiples of CELL."""
+    rows = round_up(window.bottom, CELL)
+    if device.type == "cpu":
+        rows = max(1, CPU_STRIP_VALUES // (planes * window.shape[1] * CELL)) * CELL
+    for top in range(window.top // CELL * CELL, window.bottom, rows):
+        yield Window(max(top, window.top), window.left, min(top + rows, window.bottom), window.right)
+
+
+def pool(values: Tensor, valid: Tensor | None = None, bands: Sequence[int] | None = None) -> Cells:
+    """Pool (band, row, column) values of any stored type. Cells at the far edges may be partial."""
+    count = len(values) if bands is None else len(bands)
+    parts = []
+    for strip in strips(count, Window.whole((values.shape[1], values.shape[2])), values.device):
+        known = None if valid is None else valid[:, *strip.slices]
+        if known is not None and bands is not None:
+            known = known[list(bands)]
+        parts.append(_pool_strip(floats(values[:, *strip.slices], bands), known))
+    return Cells(*(torch.cat(part, 1) for part in zip(*parts, strict=True)))
+
+
+def runs(bands: Sequence[int]) -> Iterator[tuple[slice, slice]]:
+    """Consecutive runs of `bands`, as (positions in the list, band numbers). torch cannot index uint16 by list."""
+    start = 0
+    for stop in range(1, len(bands) + 1):
+        if stop == len(bands) or bands[stop] != bands[stop - 1] + 1:
+            yield slice(start, stop), slice(bands[start], bands[stop - 1] + 1)
+            start = stop
+
+
+def floats(values: Tensor, bands: Sequence[int] | None = None) -> Tensor:
+    """A float32 copy of some bands."""
+    bands = range(len(values)) if bands is None else bands
+    result = torch.empty((len(bands), *values.shape[1:]), dtype=torch.float32, device=values.device)
+    for place, source in runs(bands):
+        result[place] = values[source]
+    return result
+
+
+def _pool_strip(image: Tensor, valid: Tensor | None) -> tuple[Tensor, ...]:
+    count, rows, columns = image.shape
+    margins = (0, -columns % CELL, 0, -rows % CELL)
+    weight = None
+    if valid is not None:
+        weight = valid.view(torch.uint8).float()
+        image = image.nan_to_num_(0, 0, 0).mul_(weight)
+    if any(margins):
+        weight = pad(torch.ones_like(image) if weight is None else weight, margins)
+        image = pad(image, margins)
+    shape = (count, image.shape[1] // CELL, CELL, image.shape[2])
+    image = image.view(shape)
+
+    # Rows first: that reduction is vectorised, and leaves an eighth for the slower one along columns.
+    def total(strip: Tensor) -> Tensor:
+        return strip.sum(2).unflatten(2, (-1, CELL)).sum(3)
+
+    def least(strip: Tensor) -> Tensor:
+        return strip.amin(2).unflatten(2, (-1, CELL)).amin(3)
+
+    if weight is None:
+        minimum, mean = least(image), total(image) / CELL**2
+        number = divisor = torch.full_like(mean, CELL**2)
+    else:
+        weight = weight.view(shape)
+        number = total(weight)
+        divisor = number.clamp_min(1)
+        minimum = least((1 - weight).mul_(torch.finfo(image.dtype).max).add_(image)) * (number > 0)
+        mean = total(image) / divisor
+    image.sub_(mean.repeat_interleave(CELL, 2).unsqueeze(2))
+    if weight is not None:
+        image.mul_(weight)
+    return minimum, mean, (total(image.mul_(image)) / divisor).sqrt(), number / CELL**2
+
+
+class Spread:
+    """Bilinear interpolation of a (plane, cell row, cell column) field onto the pixels of any window."""
+
+    def __init__(self, field: Tensor) -> None:
+        self._field = pad(field, (1, 1, 1, 1), mode="replicate")
+        distance = (torch.arange(CELL, device=field.device) + 0.5) / CELL - 0.5
+        self._weights = torch.stack([(-distance).clamp_min(0), 1 - distance.abs(), distance.clamp_min(0)])
+
+    def over(self, window: Window) -> Tensor:
+        outer = window.snapped((CELL, CELL))
+        top, left, bottom, right = (edge // CELL for edge in outer)
+        field = self._field[:, top : bottom + 2, left : right + 2]
+        # Two small matrix products, across and then down, are five times faster than interpolate().
+        across = (field.unfold(2, 3, 1).contiguous() @ self._weights).flatten(2)
+        down = self._weights.T @ across.unfold(1, 3, 1).transpose(2, 3)
+        return down.flatten(1, 2)[:, *window.relative_to(outer).slices]

@@ -1,0 +1,91 @@
+"""From corrected float values back to a scene's stored type."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.ops.cells import floats, runs, strips
+from tiling.grid import Window
+
+
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """Values cross in their stored type, unless float32 cannot hold it; `to_stored` gives the lost digits back."""
+    if not np.can_cast(values.dtype, np.float32):
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
+    return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"])).to(device)
+
+
+def to_stored(result: Tensor, original: np.ndarray, nodata: float | None) -> np.ndarray:
+    """`result` in the type of `original`, from which it was made."""
+    values = result.cpu().numpy()
+    if np.can_cast(original.dtype, np.float32):
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        change = np.nan_to_num(values - original.astype(np.float32), nan=0)
+    stored = original + (change if original.dtype.kind == "f" else change.astype(np.int64).astype(original.dtype))
+    return np.where(stored == nodata, original, stored)
+
+
+def rewrite(
+    values: Tensor,
+    valid: Tensor | None,
+    window: Window,
+    bands: Sequence[int],
+    correct: Callable[[Tensor, Window], Tensor],
+    dtype: np.dtype,
+    nodata: float | None,
+) -> Tensor:
+    """`window` of `values`, with the valid pixels of `bands` replaced by `correct(pixels, strip)`.
+
+    `dtype` is the scene's. Results are rounded and clipped to it, and never land on `nodata`.
+    """
+    result = _empty((len(values), *window.shape), values)
+    for band in set(range(len(values))) - set(bands):
+        result[band] = values[band][window.slices]
+    limits = _limits(dtype, nodata)
+    can_hit_nodata = nodata is not None and nodata == nodata and (limits is None or limits[0] <= nodata <= limits[1])
+    for strip in strips(len(bands), window, values.device):
+        source = values[:, *strip.slices]
+        corrected = correct(floats(source, bands), strip)
+        if limits:
+            corrected.round_().clamp_(*limits)
+        if can_hit_nodata or valid is not None:
+            original = floats(source, bands)
+            if can_hit_nodata:
+                assert nodata is not None
+                beside = (original - nodata).sign_().mul_(1 if limits else max(abs(nodata), 1) * 1e-6).add_(nodata)
+                corrected = torch.where(corrected == nodata, beside, corrected)
+            if valid is not None:
+                corrected = torch.where(valid[:, *strip.slices][list(bands)], corrected, original)
+        for place, target in runs(bands):
+            result[target, *strip.relative_to(window).slices] = corrected[place]
+    return result
+
+
+def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:
+    """The `correct` for `rewrite` that moves pixels towards an image in working units."""
+
+    def correct(stored: Tensor, strip: Window) -> Tensor:
+        # As a change in working units, so that a pixel the method left alone comes back to the bit.
+        change = (image[:, *strip.slices] - stored.mul(scale).add_(offset)).nan_to_num_(0, 0, 0)
+        return stored.addcmul_(change, strength / scale)
+
+    return correct
+
+
+def _limits(dtype: np.dtype, nodata: float | None) -> tuple[float, float] | None:
+    """The range of an integer type, less a nodata value at either end."""
+    if dtype.kind == "f":
+        return None
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    # Beyond 8 bits, 0 is read as fill whether or not it is declared.
+    return float(low + (nodata == low or (low == 0 and high > 255))), float(high - (nodata == high))
+
+
+def _empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    if like.is_cpu:  # NumPy asks for huge pages, which are far quicker to touch for the first time
+        return torch.from_numpy(np.empty(shape, like.numpy().dtype))
+    return like.new_empty(shape)

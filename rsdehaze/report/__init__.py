@@ -1,0 +1,1 @@
+"""What a run tells its user: JSON, a few lines for the terminal, and pictures."""
