@@ -1,0 +1,185 @@
+"""A U-Net on the coarse grid that predicts the terms of the haze equation, never pixels.
+
+For each reference band it gives a contrast gain g = 1 / t, a brightness gain m and an offset o:
+
+    J = I + (g - 1) (I - I_near) + m I_near - o,  that is  I = J t + L  with  L = t ((g - 1 - m) I_near + o)
+
+where I_near is the band's local mean, standing for the neighbouring ground whose light the haze scatters in.
+g, m and o vary smoothly with wavelength, so they can be interpolated to any band, even across the red edge.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rsdehaze.networks.slots import (
+    BLUE,
+    CIRRUS,
+    COASTAL,
+    CORRECTED,
+    GREEN,
+    LEVEL_CODES,
+    NIR,
+    RED,
+    SLOTS,
+    SWIR16,
+    SWIR22,
+    TYPICAL_DARKEST,
+    TYPICAL_SPREAD,
+)
+from rsdehaze.ops.cells import Cells
+from rsdehaze.ops.filters import smooth
+from rsdehaze.ops.summary import Summary
+
+ALIGN_CELLS = 4
+REACH_CELLS = 23
+NEAR_RADIUS_CELLS = 5
+# Errors in a picture's values are about this many times those in reflectance.
+PICTURE_UNIT = 3.0
+MOST_DEPTH = 2.0
+"""Contrast is amplified at most e^2 times; beyond that there is only noise to bring out."""
+
+# Ground moves these weighted differences little, and haze moves them a lot: (band, other band, weight, gain).
+CONTRASTS = (
+    (COASTAL, BLUE, 1.0, 30),
+    (BLUE, GREEN, 0.75, 30),
+    (BLUE, RED, 0.5, 20),
+    (GREEN, RED, 0.8, 20),
+    (RED, NIR, 0.6, 6),
+    (RED, SWIR22, 0.55, 12),
+    (SWIR22, SWIR16, 0.7, 12),
+)
+FEATURES = 6 * len(SLOTS) + 3 * len(CONTRASTS) + 3
+
+
+class Conv(nn.Module):
+    """A convolution whose weights are kept as a matrix, the form that the Muon optimiser takes."""
+
+    def __init__(self, inputs: int, outputs: int, size: int = 1, stride: int = 1, gain: float = 1) -> None:
+        super().__init__()
+        self.size, self.stride = size, stride
+        self.weight = nn.Parameter(torch.randn(outputs, size * size * inputs) * gain / (size * inputs**0.5))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
+        return functional.conv2d(x, weight, self.bias, self.stride, (self.size - 1) // 2)
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, hidden: int, size: int = 3) -> None:
+        super().__init__()
+        self.look, self.mix = Conv(width, hidden, size), Conv(hidden, width, gain=0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix(self.look(x).relu_()).add_(x)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """(example, slot, cell row, cell column), in the units of the network's input."""
+
+    depth: Tensor
+    brightening: Tensor
+    offset: Tensor
+    haze_logit: Tensor
+    opaque_logit: Tensor
+    log_spread: Tensor
+
+
+class PhysNet(nn.Module):
+    def __init__(self, widths: tuple[int, int, int] = (32, 48, 80)) -> None:
+        super().__init__()
+        fine, middle, coarse = self.widths = tuple(widths)
+        self.context = nn.Sequential(
+            Conv(2 * FEATURES + len(LEVEL_CODES), 128),
+            Residual(128, 192, 1),
+            nn.ReLU(),
+            Conv(128, 64 + middle + coarse),
+        )
+        self.stem = Conv(FEATURES, 64)
+        self.fine_in = nn.Sequential(Conv(64, fine), Residual(fine, fine))
+        self.to_middle, self.middle_in = Conv(64 + fine, middle), Residual(middle, middle)
+        self.to_coarse = Conv(middle, coarse, 2, 2)
+        self.coarse = nn.Sequential(
+            *(Residual(coarse, coarse * 2 // (1 + size // 2), size) for size in (1, 3, 1, 3, 1))
+        )
+        self.from_coarse, self.middle_out = Conv(coarse, middle), Residual(middle, middle)
+        self.from_middle, self.fine_out = Conv(middle, fine), Residual(fine, fine)
+        self.head = Conv(fine, 3 * CORRECTED + 3, gain=0.05)
+
+    def forward(self, cells: Cells, summary: Summary, level: Tensor) -> Prediction:
+        """`cells` and `summary` have one band per slot, in the units that `as_reflectance` gives."""
+        rows, columns = cells.mean.shape[-2:]
+        present = (summary.typical != 0).float()
+        scene = [
+            _features(Cells(summary.darkest, summary.typical, summary.contrast, present)),
+            _features(Cells(summary.dark, summary.bright, summary.contrast, present)),
+            (level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0,
+        ]
+        to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([64, *self.widths[1:]], 1)
+        features = functional.pad(_features(cells), (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS))
+        stem = self.stem(features.contiguous(memory_format=torch.channels_last)).add_(to_stem).relu_()
+        fine = self.fine_in(stem)
+        pooled = torch.cat([functional.avg_pool2d(stem, 2), functional.max_pool2d(fine, 2)], 1)
+        middle = self.middle_in(self.to_middle(pooled) + to_middle)
+        coarse = self.coarse(self.to_coarse(middle) + to_coarse)
+        middle = self.middle_out(_doubled(self.from_coarse(coarse)).add_(middle))
+        fine = self.fine_out(_doubled(self.from_middle(middle)).add_(fine))
+        with torch.autocast(fine.device.type if fine.is_cuda else "cpu", enabled=False):
+            raw = self.head(fine.float())[..., :rows, :columns].contiguous()
+        depth, brightening, offset, haze, opaque, spread = raw.split([CORRECTED] * 3 + [1] * 3, 1)
+        gate = haze.sigmoid()
+        depth = (depth - 1.5).sigmoid() * (MOST_DEPTH * gate)
+        return Prediction(depth, brightening * (0.3 * gate), offset * (0.1 * gate), haze, opaque - 3, spread - 4.5)
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+def _features(cells: Cells) -> Tensor:
+    present = (cells.weight > 0).float()
+    # The cirrus band is some twenty times darker than the others.
+    boost = present.new_tensor([1.0] * CIRRUS + [8.0])[:, None, None]
+    minimum, mean, deviation = ((part * boost).clamp_(-0.015, 1.2) for part in cells.parts()[:3])
+    log_deviation = (deviation + 0.0015).log_()
+    own = [
+        mean * 4 - 0.6,
+        minimum * 5 - 0.6,
+        (mean + 0.03).log_().add_(1.8).mul_(1.5),
+        (minimum + 0.03).log_().add_(2).mul_(1.5),
+        log_deviation + 4.5,
+    ]
+    features = [feature.mul_(present) for feature in own] + [present]
+    for band, other, weight, gain in CONTRASTS:
+        both = present[:, band] * present[:, other]
+        levels = [torch.tanh((part[:, band] - weight * part[:, other]) * (gain / 3)) * 3 for part in (mean, minimum)]
+        features.append(
+            torch.stack([*levels, (log_deviation[:, band] - log_deviation[:, other]) * 2], 1) * both[:, None]
+        )
+    visible = slice(BLUE, RED + 1)
+    features.append((deviation[:, visible] * 20).tanh_() * 2)
+    return torch.cat(features, 1)
+
+
+def as_reflectance(summary: Summary, uncalibrated: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The scale and offset that give uncalibrated bands the look of reflectance; 1 and 0 for the other examples.
+
+    `weights` (band, slot) are needed where the bands are not the slots themselves.
+    """
+    darkest, spread = (summary.darkest.new_tensor(values) for values in (TYPICAL_DARKEST, TYPICAL_SPREAD))
+    if weights is not None:
+        darkest, spread = weights @ darkest, weights @ spread
+    scale = spread[:, None, None] / summary.spread
+    offset = darkest[:, None, None] - summary.darkest * scale
+    uncalibrated = uncalibrated[..., None, None, None] & (summary.typical != 0)
+    return torch.where(uncalibrated, scale, 1), torch.where(uncalibrated, offset, 0)
+
+
+def gain_and_offset(cells: Cells, depth: Tensor, brightening: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    """J = gain I + offset."""
+    gain = depth.exp()
+    return gain, (brightening + 1 - gain) * smooth(cells.mean, cells.weight, NEAR_RADIUS_CELLS) - offset

@@ -1,0 +1,66 @@
+"""The reference bands that networks read, and how a scene's bands map onto them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.radiometry import Radiometry
+
+# Name, centre in micrometres, and how far (as a fraction) a band may lie from it.
+SLOTS = (
+    ("coastal", 0.443, 0.04),
+    ("blue", 0.49, 0.06),
+    ("green", 0.56, 0.06),
+    ("red", 0.665, 0.055),
+    ("nir", 0.84, 0.08),
+    ("swir16", 1.61, 0.06),
+    ("swir22", 2.2, 0.06),
+    ("cirrus", 1.375, 0.03),
+)
+SLOT_NAMES = tuple(name for name, _, _ in SLOTS)
+SLOT_UM = np.array([centre for _, centre, _ in SLOTS])
+COASTAL, BLUE, GREEN, RED, NIR, SWIR16, SWIR22, CIRRUS = range(len(SLOTS))
+CORRECTED = CIRRUS
+"""The slots before this one are corrected; cirrus is only evidence."""
+
+LEVEL_CODES = ("toa", "sr", "reflectance", "dn", "display")
+
+# An uncalibrated band is brought to the reflectance of ordinary land: its darkest value, and its spread above that.
+TYPICAL_DARKEST = (0.015, 0.015, 0.025, 0.02, 0.06, 0.04, 0.02, 0.001)
+TYPICAL_SPREAD = (0.035, 0.05, 0.07, 0.085, 0.22, 0.2, 0.14, 0.002)
+
+
+def level_code(radiometry: Radiometry) -> int:
+    unsure = radiometry.is_reflectance and not radiometry.level_certain
+    return LEVEL_CODES.index("reflectance" if unsure else radiometry.level)
+
+
+def slot_bands(bands: BandSet) -> dict[int, int]:
+    """The scene's band for each slot that it can fill."""
+    nearest = {slot: bands.nearest(centre, within) for slot, (_, centre, within) in enumerate(SLOTS)}
+    return {slot: band for slot, band in nearest.items() if band is not None}
+
+
+def interpolation(slots: Sequence[int], wavelengths_um: Sequence[float]) -> Tensor:
+    """(band, slot) weights, linear in log wavelength between the given slots and constant beyond them."""
+    anchors = sorted(slot for slot in slots if slot < CORRECTED)
+    weights = np.zeros((len(wavelengths_um), len(SLOTS)), "float32")
+    for slot, unit in zip(anchors, np.eye(len(anchors)), strict=True):
+        weights[:, slot] = np.interp(np.log(wavelengths_um), np.log(SLOT_UM[anchors]), unit)
+    return torch.from_numpy(weights)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Training examples, (example, slot, row, column). Examples 2k and 2k + 1 may be two parts of one scene."""
+
+    hazy: Tensor
+    target: Tensor
+    valid: Tensor
+    opacity: Tensor
+    level: Tensor
+    one_scene: Tensor

@@ -1,0 +1,92 @@
+"""Weight files: safetensors, which hold no code, with a description of themselves in the header."""
+
+import hashlib
+import json
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from rsdehaze.errors import MethodError
+from rsdehaze.options import PathOrUrl
+
+FORMAT_VERSION = 1
+MOST_BYTES = 64 * 2**20
+NETWORKS = {"physnet": "rsdehaze.networks.physnet:PhysNet"}
+
+_built: dict[tuple[str, torch.device], nn.Module] = {}
+_building = threading.Lock()
+_MOST_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Holds the file's bytes, so that cluster workers need no access to the file."""
+
+    architecture: str
+    name: str
+    sha256: str
+    description: dict[str, Any]
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def open(cls, architecture: str, path: PathOrUrl | None = None) -> "Weights":
+        """A file's weights, or the shipped ones."""
+        path = Path(path or Path(__file__).with_name(f"{architecture}.safetensors"))
+        try:
+            if path.stat().st_size > MOST_BYTES:
+                raise MethodError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that weights may take")
+            with safetensors.safe_open(path, "pt") as file:
+                description = json.loads((file.metadata() or {})["rsdehaze"])
+            version, found = int(description["format_version"]), description["architecture"]
+            content = path.read_bytes()
+        except OSError as error:
+            raise MethodError(f"cannot read the weights {path}: {error.strerror or error}") from None
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            raise MethodError(f"{path} is not a weights file written by rsdehaze train") from None
+        if version > FORMAT_VERSION:
+            raise MethodError(f"{path} has weights format {version}, which needs a newer rsdehaze")
+        if found != architecture:
+            raise MethodError(f"{path} holds weights for {found}, not {architecture}; pass --method {found}")
+        weights = cls(architecture, path.name, hashlib.sha256(content).hexdigest(), description, content)
+        weights.network(torch.device("cpu"))
+        return weights
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name} sha256:{self.sha256[:16]}"
+
+    def network(self, device: torch.device) -> nn.Module:
+        """Ready for inference. Built once per process and device."""
+        with _building:
+            if (self.sha256, device) not in _built:
+                if len(_built) >= _MOST_KEPT:
+                    del _built[next(iter(_built))]
+                _built[self.sha256, device] = self.build().requires_grad_(False).eval().to(device)
+            return _built[self.sha256, device]
+
+    def build(self) -> nn.Module:
+        network, state = new_network(self.architecture), safetensors.torch.load(self.content)
+        shapes = [{name: tensor.shape for name, tensor in part.items()} for part in (state, network.state_dict())]
+        if shapes[0] != shapes[1] or not all(tensor.isfinite().all() for tensor in state.values()):
+            raise MethodError(f"the weights in {self.name} are damaged or do not fit {self.architecture}")
+        network.load_state_dict(state)
+        return network
+
+
+def new_network(architecture: str, seed: int = 0) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):  # the caller's own random numbers stay as they were
+        torch.default_generator.manual_seed(seed)
+        return resolve_name(NETWORKS[architecture])()
+
+
+def serialise(tensors: dict[str, torch.Tensor], architecture: str, description: dict[str, Any]) -> bytes:
+    described = {**description, "format_version": FORMAT_VERSION, "architecture": architecture}
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(on_cpu, {"rsdehaze": json.dumps(described)})

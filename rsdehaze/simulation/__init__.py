@@ -1,0 +1,1 @@
+"""Seeded ground and haze, for training, the demo and `rsdehaze simulate`."""

@@ -1,0 +1,113 @@
+"""Haze over ground: I = R + T_down (t J + (T_up - t) J_near).
+
+R is light the haze sends back, t the direct transmission, T the total (direct and diffuse) and J_near the
+neighbouring ground, whose light is scattered into the view and flattens contrast. Two-stream theory gives
+R = b / (1 + b) and T = exp(-a) / (1 + k b) from the backscatter depth b and absorption depth a. k is above 1
+because haze sends less light straight up than it sends back in all, and most so under a low sun.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.errors import OptionError
+from rsdehaze.ops.cells import CELL, Spread, pool
+from rsdehaze.ops.filters import smooth, smoothstep
+from rsdehaze.simulation.fields import grain, log_uniform
+from rsdehaze.simulation.layers import LAYERS, Layer
+from rsdehaze.simulation.veil import VEILS, Veil
+from tiling.grid import Window
+
+KINDS = (*LAYERS, *VEILS)
+MOST_ADJACENCY_CELLS = 8
+HALO = (2 * MOST_ADJACENCY_CELLS + 2) * CELL
+# Between these cloud reflectances the ground sinks below the noise, and cloud must stay cloud.
+OPAQUE_REFLECTANCE = (0.27, 0.45)
+# Layers deeper than this are cloud whose shadow is part of the scene, and not haze to remove.
+SHADOWING_DEPTH = 3
+BRIGHTEST_AIRLIGHT_REFLECTANCE = 0.35
+
+
+@dataclass(frozen=True)
+class Hazed:
+    image: Tensor
+    recoverable: Tensor
+    """What a perfect method would return: the ground, but opaque cloud and its shadow left as they are."""
+    opacity: Tensor
+
+
+@dataclass(frozen=True)
+class Atmosphere:
+    layers: tuple[Layer, ...] = ()
+    veils: tuple[Veil, ...] = ()
+    adjacency_cells: int = 4
+    noise: float = 0
+    seed: int = 0
+    view_loss: float = 1.3
+    sun_loss: float = 2.3
+
+    @classmethod
+    def draw(cls, random: np.random.Generator, kinds: Sequence[str], patchy: bool, size: float = 1) -> "Atmosphere":
+        """`size` enlarges the patterns, which suit a crop of about 128 pixels at 1."""
+        if unknown := [kind for kind in kinds if kind not in KINDS]:
+            raise OptionError(f"there is no kind of haze {unknown[0]!r}; choose from {', '.join(KINDS)}")
+        return cls(
+            tuple(LAYERS[kind](random, size, patchy) for kind in kinds if kind in LAYERS),
+            tuple(VEILS[kind](random, size, patchy) for kind in kinds if kind in VEILS),
+            int(random.integers(2, MOST_ADJACENCY_CELLS + 1)),
+            log_uniform(random, 0.0003, 0.002),
+            int(random.integers(2**31)),
+            random.uniform(1, 1.7),
+            log_uniform(random, 1.3, 4.5),
+        )
+
+    def scaled(self, factor: float) -> "Atmosphere":
+        return replace(
+            self,
+            layers=tuple(replace(layer, depth=layer.depth * factor) for layer in self.layers if factor),
+            veils=tuple(replace(veil, depth=veil.depth * factor) for veil in self.veils if factor),
+        )
+
+    def apply(
+        self,
+        ground: Tensor,
+        wavelengths_um: np.ndarray,
+        window: Window,
+        valid: Tensor | None = None,
+        white: float = BRIGHTEST_AIRLIGHT_REFLECTANCE,
+    ) -> Hazed:
+        """`ground` is (band, row, column) over `window`. `white` is the brightest that a veil can be."""
+        hazed = self._scatter(ground, wavelengths_um, window, valid)
+        for veil in self.veils:
+            hazed = replace(hazed, image=veil.apply(hazed.image, wavelengths_um, window, white))
+        return hazed
+
+    def _scatter(self, ground: Tensor, wavelengths_um: np.ndarray, window: Window, valid: Tensor | None) -> Hazed:
+        if not self.layers:
+            return Hazed(ground, ground, torch.zeros(window.shape))
+        extinction, backscatter, absorption, sun_loss = torch.zeros((4, *ground.shape))
+        for layer in self.layers:
+            seen = layer.seen(window, wavelengths_um)
+            per_unit = layer.spectra(wavelengths_um)
+            for total, spectrum in zip((extinction, backscatter, absorption), per_unit, strict=True):
+                total.addcmul_(seen, spectrum)
+            shading = layer.shading(window) if any(layer.shadow_px) else seen
+            if layer.depth > SHADOWING_DEPTH:
+                ground = ground * (0.3 + 0.7 / (1 + shading * per_unit[1]))
+            else:
+                # Diffuse light fills in about half of a thin cloud's shadow.
+                sun_loss.addcmul_(shading + seen, (self.sun_loss * per_unit[1] + 1.4 * per_unit[2]) / 2)
+        cells = pool(ground, valid)
+        near = Spread(smooth(cells.mean, cells.weight, self.adjacency_cells)).over(Window.whole(window.shape))
+        reflected = backscatter / (backscatter + 1)
+        direct = extinction.neg_().exp_()
+        diffuse = absorption.neg_().exp_().div_(backscatter.mul_(self.view_loss).add_(1)).sub_(direct).clamp_min_(0)
+        image = diffuse.mul_(near).addcmul_(direct, ground).div_(sun_loss.add_(1))
+        # Light bounces between bright ground and the haze above it.
+        image = image.div_(1 - near.clamp_(0, 1).mul_(reflected)).add_(reflected)
+        image.addcmul_(grain(self.seed, len(ground), window), 1 - direct, value=self.noise)
+        opacity = smoothstep(reflected[int(np.abs(wavelengths_um - 0.56).argmin())], *OPAQUE_REFLECTANCE)
+        return Hazed(image, torch.lerp(ground, image, opacity), opacity)

@@ -1,0 +1,188 @@
+"""The kinds of haze: how each is spread over a scene, and what it does at each wavelength."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from rsdehaze.scene.bands import CIRRUS_UM
+from rsdehaze.simulation.fields import Fractal, log_uniform
+from rsdehaze.simulation.sky import per_band
+from tiling.grid import Window
+
+REFERENCE_UM = 0.55
+# Sentinel-2 records each band this many seconds after blue, so high cloud lies elsewhere in each.
+LAG_UM = (0.443, 0.49, 0.56, 0.665, 0.705, 0.783, 0.84, 0.865, 0.945, 1.375, 1.61, 2.2)
+LAG_S = (2.3, 0.0, 0.53, 1.0, 1.27, 1.8, 0.26, 2.06, 2.6, 0.85, 1.47, 2.09)
+MOST_PARALLAX_PX = 8
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Relative optical depth. A sheet varies around 1; with an `edge`, it is 0 where the fractal is lower."""
+
+    fractal: Fractal
+    variation: float
+    edge: float | None = None
+
+    def over(self, window: Window) -> Tensor:
+        noise = self.fractal.over(window)
+        if self.edge is None:
+            return noise.mul_(self.variation).exp_()
+        return softplus(noise - self.edge, beta=5).sub_(0.02).clamp_min_(0).mul_(self.variation)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Optical depth is `depth * pattern * (wavelength / 0.55) ** -angstrom`.
+
+    Of the light it takes from the direct beam, `backscatter` returns to space, `absorption` is lost, and the
+    rest goes on as diffuse light. Both shares have a colour, given as an exponent like Angstrom's.
+    """
+
+    pattern: Pattern
+    depth: float
+    angstrom: float
+    backscatter: float
+    backscatter_colour: float = 0
+    absorption: float = 0
+    absorption_colour: float = 0
+    swir_albedo: tuple[float, float] = (1, 1)
+    height_share: float = 0
+    """How much of it the cirrus band sees, which is little under the water vapour of the lowest kilometres."""
+    parallax_px_per_s: tuple[float, float] = (0, 0)
+    shadow_px: tuple[int, int] = (0, 0)
+
+    def spectra(self, wavelengths_um: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        """Extinction, backscatter and absorption per unit of pattern."""
+        relative = wavelengths_um / REFERENCE_UM
+        extinction = self.depth * relative**-self.angstrom
+        albedo = np.interp(wavelengths_um, (1.4, 1.6, 2.2), (1, *self.swir_albedo))
+        backscatter = extinction * self.backscatter * relative**-self.backscatter_colour
+        absorption = extinction * self.absorption * relative**-self.absorption_colour + backscatter * (1 - albedo)
+        cirrus = (wavelengths_um >= CIRRUS_UM[0]) & (wavelengths_um <= CIRRUS_UM[1])
+        backscatter *= albedo * np.where(cirrus, self.height_share, 1)
+        return per_band(extinction), per_band(backscatter), per_band(absorption)
+
+    def seen(self, window: Window, wavelengths_um: np.ndarray) -> Tensor:
+        """The pattern as each band sees it."""
+        if not any(self.parallax_px_per_s):
+            return self.pattern.over(window)[None]
+        wide = window.grown(MOST_PARALLAX_PX)
+        pattern = self.pattern.over(wide)
+        shifts = np.outer(np.interp(wavelengths_um, LAG_UM, LAG_S) - 1, self.parallax_px_per_s)
+        starts = (shifts.round().clip(-MOST_PARALLAX_PX, MOST_PARALLAX_PX).astype(int) + MOST_PARALLAX_PX).tolist()
+        return torch.stack([pattern[y : y + window.shape[0], x : x + window.shape[1]] for y, x in starts])
+
+    def shading(self, window: Window) -> Tensor:
+        """The pattern that the sunlight came through."""
+        down, across = self.shadow_px
+        return self.pattern.over(
+            Window(window.top + down, window.left + across, window.bottom + down, window.right + across)
+        )
+
+
+def _sheet(random: np.random.Generator, size: float, most_variation: float) -> Pattern:
+    fractal = Fractal.draw(
+        random, size * log_uniform(random, 200, 1500), random.uniform(0.9, 1.6), log_uniform(random, 1, 4)
+    )
+    return Pattern(fractal, log_uniform(random, 0.05, most_variation))
+
+
+def _patches(random: np.random.Generator, size: float, most_stretch: float) -> Pattern:
+    largest_px = size * log_uniform(random, 60, 700)
+    fractal = Fractal.draw(random, largest_px, random.uniform(0.7, 1.4), log_uniform(random, 1, most_stretch))
+    return Pattern(fractal, random.uniform(0.5, 1), random.uniform(-1.3, 0.9))
+
+
+def _aloft(random: np.random.Generator, layer: Layer, most_parallax: float) -> Layer:
+    heading, speed = random.uniform(0, 2 * math.pi), random.uniform(0, most_parallax) * (random.random() < 0.7)
+    down, across = random.integers(-120, 120, 2).tolist()
+    return replace(
+        layer, parallax_px_per_s=(speed * math.sin(heading), speed * math.cos(heading)), shadow_px=(down, across)
+    )
+
+
+def aerosol(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    return Layer(
+        _patches(random, 2 * size, 3) if patchy else _sheet(random, size, 0.4),
+        depth=log_uniform(random, 0.15, 1.3),
+        angstrom=random.uniform(0.4, 1.7),
+        backscatter=log_uniform(random, 0.07, 0.2),
+        backscatter_colour=random.uniform(-0.35, 0.2),
+        absorption=random.uniform(0.01, 0.1),
+        height_share=random.uniform(0, 0.04),
+    )
+
+
+def smoke(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    return Layer(
+        _patches(random, size, 5) if patchy else _sheet(random, size, 0.6),
+        depth=log_uniform(random, 0.25, 1.8),
+        angstrom=random.uniform(1.0, 2.1),
+        backscatter=log_uniform(random, 0.06, 0.17),
+        backscatter_colour=random.uniform(-0.8, 0),
+        absorption=random.uniform(0.05, 0.2),
+        absorption_colour=random.uniform(-0.5, 1),
+        height_share=random.uniform(0, 0.1),
+    )
+
+
+def dust(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    return Layer(
+        _patches(random, 2 * size, 5) if patchy else _sheet(random, size, 0.5),
+        depth=log_uniform(random, 0.25, 1.4),
+        angstrom=random.uniform(0, 0.5),
+        backscatter=log_uniform(random, 0.07, 0.17),
+        backscatter_colour=random.uniform(-0.4, 0),
+        absorption=random.uniform(0.03, 0.12),
+        absorption_colour=random.uniform(1.5, 3),
+        height_share=random.uniform(0.02, 0.2),
+    )
+
+
+def thin_cloud(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    albedo = random.uniform(0.75, 1)
+    layer = Layer(
+        _patches(random, size, 3) if patchy else _sheet(random, size, 0.6),
+        depth=log_uniform(random, 0.2, 2.0),
+        angstrom=random.uniform(-0.05, 0.25),
+        backscatter=log_uniform(random, 0.08, 0.32),
+        backscatter_colour=random.uniform(-0.1, 0.3),
+        swir_albedo=(albedo, albedo * random.uniform(0.7, 1)),
+        height_share=log_uniform(random, 0.005, 0.3),
+    )
+    return _aloft(random, layer, 2)
+
+
+def cirrus(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    albedo = random.uniform(0.4, 0.85)
+    layer = Layer(
+        _patches(random, size, 7) if patchy else _sheet(random, size, 0.7),
+        depth=log_uniform(random, 0.12, 1.4),
+        angstrom=random.uniform(-0.05, 0.1),
+        backscatter=log_uniform(random, 0.08, 0.26),
+        backscatter_colour=random.uniform(-0.05, 0.35),
+        swir_albedo=(albedo, albedo * random.uniform(0.8, 1.15)),
+        height_share=random.uniform(0.25, 0.9),
+    )
+    return _aloft(random, layer, 4)
+
+
+def opaque_cloud(random: np.random.Generator, size: float, patchy: bool) -> Layer:
+    fractal = Fractal.draw(random, size * log_uniform(random, 50, 400), random.uniform(0.8, 1.3))
+    pattern = Pattern(fractal, 1, random.uniform(0.8, 2) if patchy else random.uniform(-2.5, 1.2))
+    return replace(thin_cloud(random, size, patchy), pattern=pattern, depth=log_uniform(random, 4, 16), backscatter=0.2)
+
+
+LAYERS = {
+    "aerosol": aerosol,
+    "smoke": smoke,
+    "dust": dust,
+    "thin-cloud": thin_cloud,
+    "cirrus": cirrus,
+    "opaque-cloud": opaque_cloud,
+}

@@ -1,0 +1,1 @@
+"""Training the networks: ground, examples and the loop."""

@@ -1,0 +1,119 @@
+"""Clear ground to put haze on: generating it, cropping it and varying it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rsdehaze.networks.slots import (
+    BLUE,
+    CIRRUS,
+    NIR,
+    RED,
+    SLOT_UM,
+    SLOTS,
+)
+from rsdehaze.ops.filters import smoothstep
+from rsdehaze.simulation.fields import log_uniform
+from rsdehaze.simulation.landscape import Painter, softened
+from rsdehaze.simulation.sky import per_band
+from tiling.grid import Window
+
+GENERATED_PX = 288
+GENERATED_KINDS = ("farmland", "farmland", "desert", "desert", "desert", "snow", "snow", "water", "water", "roofs")
+
+
+@dataclass(frozen=True)
+class Ground:
+    """(slot, row, column) values. `valid` is (row, column); `slots` are those that hold a band."""
+
+    values: Tensor
+    valid: Tensor
+    slots: frozenset[int]
+    place: str = "generated"
+    level: int = 0
+    deceptive: bool = False
+    """It looks like haze itself, so it is shown clear more often."""
+    is_picture: bool = False
+    """The values are an 8-bit picture's own, from 0 to 1."""
+
+
+def generate(random: np.random.Generator, count: int) -> list[Ground]:
+    grounds = []
+    for index in range(count):
+        painter = Painter(random, SLOT_UM, (GENERATED_PX, GENERATED_PX))
+        values = getattr(painter, GENERATED_KINDS[index % len(GENERATED_KINDS)])()
+        if random.random() < 0.25:
+            values = torch.lerp(values, painter.water(), painter.region(400, random.uniform(-0.5, 1)))
+        values = softened(values, random.uniform(0.3, 1))
+        values += torch.from_numpy(random.standard_normal(values.shape, "float32")) * log_uniform(random, 2e-4, 1.5e-3)
+        # The coastal band often has larger pixels than the others.
+        if random.random() < 0.7:
+            values[0] = functional.interpolate(functional.avg_pool2d(values[None, :1], 6), scale_factor=6)[0, 0]
+        values[CIRRUS] = values[CIRRUS] * log_uniform(random, 5e-4, 0.03) + 0.001
+        kind = GENERATED_KINDS[index % len(GENERATED_KINDS)]
+        grounds.append(
+            Ground(
+                values,
+                torch.ones(values.shape[1:], dtype=torch.bool),
+                frozenset(range(len(SLOTS))),
+                kind,
+                deceptive=kind in ("snow", "water", "roofs"),
+            )
+        )
+    return grounds
+
+
+def crop(random: np.random.Generator, grounds: list[Ground], size: int, zoom: float = 1) -> list[Ground]:
+    """The same random square of each ground, turned at random. Small scenes are mirrored to fill it."""
+    side = round(size * zoom)
+    shape = grounds[0].valid.shape
+    top, left = (int(random.integers(max(1, length - side + 1))) for length in shape)
+    window = Window(top, left, top + side, left + side)
+    flips, turn = [dim for dim in (-2, -1) if random.random() < 0.5], random.random() < 0.5
+    crops = []
+    for ground in grounds:
+        values, valid = ground.values[:, *window.slices], ground.valid[window.slices]
+        for dim in (-2, -1):
+            while valid.shape[dim] < side:
+                length = min(side, 2 * valid.shape[dim])
+                values, valid = (
+                    torch.cat([part, part.flip(dim)], dim).narrow(dim, 0, length) for part in (values, valid)
+                )
+        if side != size:
+            values = functional.interpolate(values[None], (size, size), mode="bilinear")[0]
+            valid = functional.interpolate(valid[None, None].float(), (size, size), mode="bilinear")[0, 0] > 0.999
+        values, valid = ((part.mT if turn else part).flip(flips).contiguous() for part in (values, valid))
+        crops.append(replace(ground, values=values, valid=valid))
+    return crops
+
+
+def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
+    """The same texture in another season or on other soil, since few real scenes are bright, dry or dark."""
+    reach = np.log(np.minimum(SLOT_UM, 0.8) / 0.56)
+    beyond = SLOT_UM > 1
+
+    def tint(brightness: float, redness: float, swir: float) -> Tensor:
+        gains = brightness * np.exp(redness * reach + swir * beyond)
+        return per_band(np.where(np.arange(len(SLOTS)) == CIRRUS, 1, gains))
+
+    soil = tint(log_uniform(random, 0.65, 1.7), random.uniform(-0.25, 0.9), random.normal(0, 0.12))
+    if {RED, NIR} <= ground.slots:
+        red, nir = ground.values[RED], ground.values[NIR]
+        greenness = smoothstep((nir - red) / (nir + red).clamp_min(0.02), 0.2, 0.7)
+        soil = torch.lerp(
+            soil, tint(log_uniform(random, 0.6, 1.3), random.normal(0, 0.25), random.normal(0, 0.12)), greenness
+        )
+    return replace(ground, values=(ground.values * soil).clamp_max_(1.2))
+
+
+def snowed(random: np.random.Generator, ground: Ground) -> Ground:
+    """The same texture in winter: snow lies where the ground is brighter, and dusts the rest."""
+    brightness = ground.values[BLUE : RED + 1].mean(0)
+    rank = (brightness - brightness.mean()) / brightness.std().clamp_min(1e-4)
+    cover = torch.sigmoid(rank * log_uniform(random, 0.3, 3) + random.uniform(-1.5, 3.5))
+    snow = Painter(random, SLOT_UM, (1, 1)).spectrum("snow").clamp_max(1.05)
+    snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
+    return replace(ground, values=torch.lerp(ground.values * 0.7, snow, cover), deceptive=True)

@@ -1,0 +1,130 @@
+"""The optimisation, with checkpoints. Every random choice follows from the seed and the step, so a resume is exact."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from rsdehaze.training.examples import Draw, draw_batch
+
+# Each module has prepare(batch), loss(network, prepared), and a RECIPE of steps, batch size and learning rate.
+OBJECTIVES = {"physnet": "rsdehaze.training.physnet_loss"}
+CROP_PX = 128
+# Every fifth batch has crops twice as wide, so that the network also meets cells far from any edge.
+WIDE_EVERY = 5
+# Simulating a batch costs more than learning from it, so each is used about this often, out of the latest ones.
+REUSES, KEPT_BATCHES = 3, 150
+WARM_UP_STEPS = 50
+DECAY_SHARE = 0.7
+VALIDATION_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: str
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+    @property
+    def objective(self) -> Any:
+        return import_module(OBJECTIVES[self.architecture])
+
+
+class _Batches(Dataset):
+    def __init__(self, draw: Draw, recipe: Recipe, stream: int) -> None:
+        self._draw, self._recipe, self._stream = draw, recipe, stream
+
+    def __getitem__(self, index: int) -> Any:
+        random, count = np.random.default_rng([self._recipe.seed, self._stream, index]), self._recipe.batch_size
+        count, size = (
+            (max(2, count // 4 * 2), 2 * CROP_PX) if index % WIDE_EVERY == WIDE_EVERY - 1 else (count, CROP_PX)
+        )
+        return self._recipe.objective.prepare(draw_batch(self._draw, random, count, size))
+
+
+def _to(value: Any, device: torch.device) -> Any:
+    """A tensor, or a dataclass of them at any depth."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    return type(value)(*(_to(part, device) for part in vars(value).values()))
+
+
+class Trainer:
+    def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device) -> None:
+        self.network, self.step = network.to(device), 0
+        self._recipe, self._device = recipe, device
+        named = dict(network.named_parameters())
+        matrices = [name for name, value in named.items() if value.ndim == 2 and "head" not in name]
+        others = [value for name, value in named.items() if name not in matrices]
+        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0)]
+        if matrices:  # Muon copes far better than Adam with inputs as correlated as neighbouring bands
+            weights = [named[name] for name in matrices]
+            self._optimisers.append(torch.optim.Muon(weights, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"))
+
+    def run(self, draw: Draw, workers: int = 1) -> Iterator[float]:
+        """Take the remaining steps, yielding the loss of each."""
+        recipe = self._recipe
+        first = max(0, self.step // REUSES - KEPT_BATCHES)
+        indexes = range(first, recipe.steps // REUSES + 1)
+        fresh = iter(DataLoader(_Batches(draw, recipe, 0), None, sampler=indexes, num_workers=workers - 1))
+        kept: deque[Any] = deque(maxlen=KEPT_BATCHES)
+        while self.step < recipe.steps:
+            while first <= self.step // REUSES:
+                kept.append(_to(next(fresh), self._device))
+                first += 1
+            age = np.random.default_rng([recipe.seed, self.step]).integers(len(kept)) if self.step % REUSES else 0
+            yield self._learn(kept[-1 - age])
+
+    def _learn(self, batch: Any) -> float:
+        recipe = self._recipe
+        rate = min(
+            1, (self.step + 1) / min(WARM_UP_STEPS, recipe.steps / 4), (1 - self.step / recipe.steps) / DECAY_SHARE
+        )
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._fast_in_bfloat16()):
+            loss = recipe.objective.loss(self.network, batch)
+        self.network.zero_grad()
+        loss.backward()
+        self.step += 1
+        if nn.utils.clip_grad_norm_(self.network.parameters(), 0.1).isfinite():
+            for optimiser in self._optimisers:
+                optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate
+                optimiser.step()
+        return loss.item()
+
+    def _fast_in_bfloat16(self) -> bool:
+        if self._device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return self._device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+    def validator(self, draw: Draw) -> Callable[[], float]:
+        """The mean loss on examples that are the same at every call."""
+        batches = [_to(_Batches(draw, self._recipe, 1)[index], self._device) for index in range(VALIDATION_BATCHES)]
+        return torch.no_grad()(
+            lambda: float(np.mean([self._recipe.objective.loss(self.network, b).item() for b in batches]))
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        for number, optimiser in enumerate(self._optimisers):
+            for index, moments in optimiser.state_dict()["state"].items():
+                tensors |= {f"{number}/{index}/{name}": value for name, value in moments.items()}
+        return tensors | {"step": torch.tensor(self.step)}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+        self.step = int(tensors["step"])
+        self.network.load_state_dict(under("network/"))
+        for number, optimiser in enumerate(self._optimisers):
+            state = optimiser.state_dict()
+            state["state"] = {index: under(f"{number}/{index}/") for index in state["param_groups"][0]["params"]}
+            optimiser.load_state_dict(state)

@@ -1,0 +1,166 @@
+"""`rsdehaze.train`: from scenes or pairs to a weights file."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+
+from rsdehaze.errors import OptionError, SourceError, TargetError
+from rsdehaze.networks.slots import SLOTS
+from rsdehaze.networks.weights import Weights, new_network, serialise
+from rsdehaze.ops.device import choose_device
+from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.scene.staging import staged
+from rsdehaze.training.examples import Draw, Paired, Simulated
+from rsdehaze.training.ground import generate
+from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer
+from rsdehaze.training.scenes import read_clear_scenes, read_real_pairs
+from rsdehaze.version import __version__
+
+CHECKPOINT_STEPS = 500
+VALIDATION_SHARE = 0.15
+MOST_GENERATED_SCENES = 600
+FINE_TUNING_STEPS = 300
+FINE_TUNING_SLOWDOWN = 5
+
+
+@dataclass(frozen=True)
+class _Data:
+    training: Draw
+    validation: Draw | None
+    description: dict[str, Any]
+
+
+def train(
+    data: PathOrUrl,
+    target: PathOrUrl,
+    method: str = "physnet",
+    *,
+    fine_tune: bool = False,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    holdout: Sequence[str] = (),
+    credit: str = "",
+    seed: int = 0,
+    resume: bool = False,
+    log: Callable[[str], None] = lambda line: None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train on a folder of clear scenes or a CSV of real pairs, and return the description stored in `target`.
+
+    `fine_tune` starts from the shipped weights, and the option `weights` from a file. See docs/training.md.
+    """
+    parsed, path = Options.parse(**options), Path(target)
+    if method not in OBJECTIVES:
+        raise OptionError(f"{method!r} cannot be trained; choose from {', '.join(OBJECTIVES)}")
+    if path.suffix != ".safetensors":
+        raise TargetError(f"{path} must end in .safetensors")
+    start = Weights.open(method, parsed.weights) if fine_tune or parsed.weights else None
+    recipe = _recipe(method, start is not None, steps, batch_size, learning_rate, seed)
+    checkpoint = path.with_suffix(".checkpoint")
+    if checkpoint.exists() and not (resume or parsed.overwrite):
+        raise TargetError(f"{checkpoint} holds an unfinished training; pass --resume, or --overwrite to start again")
+
+    with staged(path, [parsed.weights] if parsed.weights else [], parsed.overwrite) as draft:
+        sources = _load(Path(data), parsed, [holdout] if isinstance(holdout, str) else holdout, recipe)
+        description: dict[str, Any] = {
+            "bands": {name: centre for name, centre, _ in SLOTS},
+            "data": {**sources.description, "credit": credit},
+            "recipe": {**asdict(recipe), "started_from": start and start.identity},
+        }
+        trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(parsed.device))
+        if resume:
+            _resume(trainer, checkpoint, description)
+        validate = trainer.validator(sources.validation) if sources.validation else lambda: None
+        log(f"Held out for validation: {', '.join(sources.description['held_out']) or 'nothing; too few places'}")
+        log(_status(trainer.step, recipe.steps, [], validate()))
+        losses = []
+        for loss in trainer.run(sources.training, parsed.workers or 1):
+            losses.append(loss)
+            if trainer.step % CHECKPOINT_STEPS == 0 or trainer.step == recipe.steps:
+                with staged(checkpoint, [], overwrite=True) as partial:
+                    partial.write_bytes(serialise(trainer.state(), "checkpoint", description))
+                log(_status(trainer.step, recipe.steps, losses, validate()))
+                losses = []
+        description |= {"rsdehaze_version": __version__, "validation_loss": validate()}
+        draft.write_bytes(serialise(trainer.network.state_dict(), method, description))
+    checkpoint.unlink()
+    return description
+
+
+def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate: float | None, seed: int) -> Recipe:
+    usual_steps, usual_size, usual_rate = Recipe(method, 0, 0, 0, seed).objective.RECIPE
+    if steps is None:
+        steps = FINE_TUNING_STEPS if tuning else int(usual_steps)
+    if size is None:
+        size = int(usual_size)
+    if rate is None:
+        rate = float(usual_rate) / (FINE_TUNING_SLOWDOWN if tuning else 1)
+    if steps < 1 or not 2 <= size <= 1024 or size % 2 or not 0 < rate < 1:
+        raise OptionError(
+            "--steps must be positive, --batch-size even and from 2 to 1024, --learning-rate between 0 and 1"
+        )
+    return Recipe(method, steps, size, rate, seed)
+
+
+def _load(data: Path, options: Options, holdout: Sequence[str], recipe: Recipe) -> _Data:
+    if not data.exists():
+        raise SourceError(f"{data} does not exist")
+    table = data / "pairs.csv" if data.is_dir() else data
+    items: list[Any] = [*read_real_pairs(table, options)] if table.exists() else [*read_clear_scenes(data, options)]
+    places = [(item[0] if table.exists() else item).place for item in items]
+    held = _held_out(sorted(set(places)), holdout, recipe.seed)
+    training, validation = (
+        [i for i, place in zip(items, places, strict=True) if (place in held) == side] for side in (False, True)
+    )
+    description = {"places": sorted(set(places) - set(held)), "held_out": held}
+    if table.exists():
+        return _Data(Paired(training), Paired(validation) if held else None, {"haze": "real pairs", **description})
+    generated = generate(np.random.default_rng(recipe.seed), min(MOST_GENERATED_SCENES, 10 + recipe.steps // 20))
+    return _Data(
+        Simulated(training, generated),
+        Simulated(validation, []) if held else None,
+        {"haze": "simulated", **description},
+    )
+
+
+def _held_out(places: list[str], holdout: Sequence[str], seed: int) -> list[str]:
+    """Whole places, since crops of one place are too alike to test each other."""
+    if not holdout:
+        count = max(round(len(places) * VALIDATION_SHARE), len(places) >= 3)
+        return sorted(np.random.default_rng(seed).permutation(places)[:count].tolist())
+    matches = {part: [place for place in places if part.lower() in place.lower()] for part in holdout}
+    if unmatched := [part for part, found in matches.items() if not found]:
+        raise OptionError(f"--holdout {unmatched[0]!r} matches none of the places: {'; '.join(places)}")
+    held = sorted({place for found in matches.values() for place in found})
+    if held == places:
+        raise OptionError("--holdout leaves no place to train on")
+    return held
+
+
+def _resume(trainer: Trainer, checkpoint: Path, description: dict[str, Any]) -> None:
+    try:
+        with safetensors.safe_open(checkpoint, "pt") as file:
+            saved = json.loads(file.metadata()["rsdehaze"])
+        if any(saved[part] != description[part] for part in ("data", "recipe")):
+            raise OptionError(
+                f"{checkpoint} was made with other data or settings; repeat the first command with --resume"
+            )
+        trainer.restore(safetensors.torch.load(checkpoint.read_bytes()))
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, RuntimeError):
+        raise SourceError(f"{checkpoint} is missing or damaged, so there is nothing to resume") from None
+
+
+def _status(step: int, steps: int, losses: list[float], validation: float | None) -> str:
+    parts = [
+        f"step {step} of {steps}",
+        losses and f"loss {np.mean(losses):.5f}",
+        validation and f"validation {validation:.5f}",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))

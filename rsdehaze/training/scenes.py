@@ -1,0 +1,123 @@
+"""Reading the scenes and pairs to train on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rsdehaze.errors import SourceError
+from rsdehaze.networks.physnet import as_reflectance
+from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
+from rsdehaze.ops.cells import pool
+from rsdehaze.ops.summary import Summary
+from rsdehaze.options import Options
+from rsdehaze.scene.counterpart import Counterpart
+from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.source import Scene
+from rsdehaze.scene.tables import read_pairs, read_table
+from rsdehaze.simulation.sky import ClearSky, per_band
+from rsdehaze.training.ground import Ground
+from tiling.grid import Window
+from tiling.lattice import lattices
+
+RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".img"}
+# Of a larger scene, 4 x 4 windows are kept, so memory does not grow with the scenes' size.
+PIECE_PX, PIECES_A_SIDE = 384, 4
+# In a real pair, a rise in reflectance beyond this is opaque cloud, which must stay as it is.
+OPAQUE_RISE = 0.3
+
+
+def read_clear_scenes(folder: Path, options: Options) -> list[Ground]:
+    """Every raster in `folder`. An optional scenes.csv gives each `name` its `place`, `level` and `sensor`."""
+    table = folder / "scenes.csv"
+    rows = {row["name"]: row for row in read_table(table, "name")} if table.exists() else {}
+    grounds = []
+    for path in sorted(path for path in folder.iterdir() if path.suffix.lower() in RASTER_SUFFIXES):
+        row = rows.get(path.stem) or rows.get(path.name, {})
+        with Scene.open(path, options) as scene:
+            radiometry = scene.survey(_with_level(options, row))[0]
+            for window in _windows(scene):
+                piece = _read(scene, radiometry, window, row.get("place") or path.stem)
+                grounds += _as_surface(piece, radiometry, row.get("sensor") == "naip") if piece.valid.any() else []
+    if not grounds:
+        raise SourceError(f"{folder} holds no scene with valid pixels")
+    return grounds
+
+
+def read_real_pairs(table: Path, options: Options) -> list[tuple[Ground, Ground]]:
+    """Without a `place` column, pairs that share a clear scene are one place."""
+    pairs = []
+    for pair in read_pairs(table):
+        with Scene.open(pair.hazy, options) as scene:
+            stated = _with_level(options, pair.columns)
+            radiometry = scene.survey(stated)[0]
+            truth = Counterpart.open(pair.clear, scene.header, radiometry, stated)
+            with truth.scene:
+                for window in _windows(scene):
+                    hazy = _read(scene, radiometry, window, pair.columns.get("place") or pair.clear.stem)
+                    pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
+    if not (pairs := [pair for pair in pairs if pair[1].valid.any()]):
+        raise SourceError(f"the pairs in {table} share no valid pixels")
+    return pairs
+
+
+def _with_level(options: Options, row: dict[str, str]) -> Options:
+    return replace(options, level=options.level or Options.parse(level=row.get("level") or None).level)
+
+
+def _windows(scene: Scene) -> list[Window]:
+    return next(lattices(scene.header.shape, PIECE_PX, PIECES_A_SIDE))
+
+
+def _read(scene: Scene, radiometry: Radiometry, window: Window, place: str) -> Ground:
+    """In the scene's working units."""
+    bands = slot_bands(scene.bands)
+    if not bands.keys() & {BLUE, GREEN, RED}:
+        raise SourceError(f"{scene.header.name} has no visible band of known wavelength; pass --bands or --sensor")
+    pixels = scene.read(window)
+    valid = np.ones(window.shape, bool)
+    values = np.zeros((len(SLOTS), *window.shape), "float32")
+    for slot, band in bands.items():
+        valid &= True if pixels.valid is None else pixels.valid[band]
+        values[slot] = np.where(valid, pixels.values[band], 0) * radiometry.scales[band] + radiometry.offsets[band]
+    return Ground(
+        torch.from_numpy(values),
+        torch.from_numpy(valid),
+        frozenset(bands),
+        place,
+        level_code(radiometry),
+        is_picture=radiometry.level == "display",
+    )
+
+
+def _clear_twin(hazy: Ground, scene: Scene, truth: Counterpart, window: Window) -> Ground:
+    image, known = truth.read(window)
+    valid = hazy.valid if known is None else hazy.valid & torch.from_numpy(known)
+    values, spectral = hazy.values.clone(), scene.bands.having("spectral")
+    for slot, band in slot_bands(scene.bands).items():
+        if band in spectral:
+            values[slot] = torch.where(valid, torch.from_numpy(image[spectral.index(band)]), 0)
+    if truth.radiometry.is_reflectance:
+        values = torch.where((hazy.values - values)[BLUE : RED + 1].amax(0) > OPAQUE_RISE, hazy.values, values)
+    return replace(hazy, values=values, valid=valid, slots=hazy.slots - {CIRRUS})
+
+
+def _as_surface(piece: Ground, radiometry: Radiometry, aerial: bool) -> list[Ground]:
+    if piece.is_picture or radiometry.level == "sr":
+        return [piece]
+    summary, values = Summary.of(pool(piece.values, piece.valid.expand_as(piece.values))), piece.values
+    if radiometry.level == "toa":
+        # The darkest ground is taken to be about half as bright in blue as in red; the rest is sky.
+        blue, red = (float(summary.darkest[slot]) for slot in (BLUE, RED))
+        sky = ClearSky(float(np.clip(min((blue - 0.5 * red) / 0.82, blue - 0.006), 0.055, 0.118)))
+        return [replace(piece, values=torch.cat([sky.remove(values[:CIRRUS], SLOT_UM[:CIRRUS]), values[CIRRUS:]]))]
+    scale, _ = as_reflectance(summary, torch.tensor(True))
+    # One scale for the visible bands keeps the ground's colour.
+    scale[BLUE : RED + 1] = scale[GREEN] * per_band([0.85, 1, 1.1])
+    surface = (values - summary.darkest) * scale + TYPICAL_DARKEST[BLUE]
+    # Where much is saturated, what is left is not ordinary land and would be scaled wrongly.
+    grounds = [replace(piece, values=surface, slots=piece.slots - {CIRRUS})] if piece.valid.float().mean() > 0.8 else []
+    if aerial:  # stretched for viewing, so it also serves as a picture
+        grounds.append(replace(piece, values=values / (255 * radiometry.scales[0]), is_picture=True))
+    return grounds

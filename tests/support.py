@@ -1,0 +1,103 @@
+"""Small scenes for tests, and ways to run and read them."""
+
+import sys
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from click.testing import CliRunner
+from rasterio.transform import Affine
+
+import rsdehaze
+from rsdehaze.cli import cli
+from rsdehaze.simulation.landscape import coastal_farmland
+
+NAMES = ("B02", "B03", "B04", "B08")
+WAVELENGTHS = (0.492, 0.56, 0.665, 0.833)
+TRANSFORM = Affine(10, 0, 500_000, 0, -10, 5_000_000)
+COMMAND = [sys.executable, "-m", "rsdehaze"]
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+needs_shared = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="needs the reference data in ../shared")
+_numbers = count()
+
+
+@cache
+def _ground(shape, seed, wavelengths):
+    surface = coastal_farmland(seed, np.array(wavelengths), tuple(max(side, 64) for side in shape)).numpy()
+    return surface[:, : shape[0], : shape[1]].clip(0.002, 1)
+
+
+def clear(shape=(200, 264), seed=1, wavelengths=WAVELENGTHS):
+    """Surface reflectance x 10000."""
+    return (_ground(shape, seed, wavelengths) * 1e4).round().astype("uint16")
+
+
+def veiled(ground, depth, wavelengths=WAVELENGTHS, airlight=2400):
+    """Textbook haze, independent of the product's simulator."""
+    transmission = np.exp(-depth * (np.array(wavelengths)[:, None, None] / 0.49) ** -1)
+    return (ground * transmission + airlight * (1 - transmission)).round().astype(ground.dtype)
+
+
+def hazy(shape=(200, 264), seed=1, wavelengths=WAVELENGTHS):
+    rows, columns = np.ogrid[: shape[0], : shape[1]]
+    return veiled(clear(shape, seed, wavelengths), 0.35 + 0.15 * np.sin(columns / 70) * np.cos(rows / 50), wavelengths)
+
+
+def moved(rows, columns):
+    """The transform of a window that begins at this pixel."""
+    return Affine(10, 0, TRANSFORM.c + 10 * columns, 0, -10, TRANSFORM.f - 10 * rows)
+
+
+def picture(values):
+    """8-bit RGB from blue, green and red reflectance x 10000."""
+    return ((values[[2, 1, 0]] / 3500).clip(0, 1) ** 0.7 * 253 + 1).round().astype("uint8")
+
+
+def write(path, values, names=NAMES, scale=1e-4, offset=0, tags=None, mask=None, colours=None, **profile):
+    """`names=None` and `scale=None` leave those out."""
+    bands, height, width = values.shape
+    profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": TRANSFORM, **profile}
+    with rasterio.open(path, "w", count=bands, height=height, width=width, dtype=values.dtype, **profile) as dataset:
+        if colours:
+            dataset.colorinterp = [rasterio.enums.ColorInterp[colour] for colour in colours]
+        dataset.write(values)
+        if names:
+            dataset.descriptions = names
+        if scale:
+            dataset.scales, dataset.offsets = [scale] * bands, [offset] * bands
+        if mask is not None:
+            dataset.write_mask(mask)
+        dataset.update_tags(**(tags or {}))
+    return path
+
+
+def read(path):
+    with rasterio.open(path) as dataset:
+        return dataset.read()
+
+
+def run(source, method="dcp", **options):
+    """The pixels of a run."""
+    target = Path(source).with_name(f"out{next(_numbers)}.tif")
+    rsdehaze.dehaze_file(source, target, method, **options)
+    return read(target)
+
+
+def dehazed(folder, values, method="dcp", options=None, **stored):
+    """The pixels of a run on `values`, saved as `write` would."""
+    return run(write(folder / f"in{next(_numbers)}.tif", values, **stored), method, **(options or {}))
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def difference(first, second):
+    return np.abs(first.astype("float64") - second).max(initial=0)
+
+
+def psnr(first, second, peak=1e4):
+    return -10 * np.log10(max(np.mean(((first.astype("float64") - second) / peak) ** 2), 1e-10))
