@@ -24,6 +24,7 @@ class Options:
     param: Mapping[str, Any] = field(default_factory=dict)
     strength: float = 1.0
     weights: PathOrUrl | None = None
+    guide: PathOrUrl | None = None
 
     sensor: str | None = None
     bands: Sequence[str | float] | None = None

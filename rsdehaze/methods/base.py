@@ -1,7 +1,7 @@
 """What a method is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from rsdehaze.ops.cells import CELL, Cells, floats, pool
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.validity import Pixels
@@ -21,7 +22,7 @@ from tiling.grid import Window
 
 CPU = torch.device("cpu")
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
-METHOD_OPTIONS = ("weights",)
+METHOD_OPTIONS = ("weights", "guide")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,19 @@ class Patch:
     values: Tensor
     valid: Tensor | None
     radiometry: Radiometry
+    guide: Tensor | None = None
+    """The same window and spectral bands of the `--guide` scene, in working units; NaN where it is invalid."""
 
     @classmethod
-    def of(cls, pixels: Pixels, radiometry: Radiometry, device: torch.device = CPU) -> "Patch":
+    def of(
+        cls, pixels: Pixels, radiometry: Radiometry, device: torch.device = CPU, guide: Counterpart | None = None
+    ) -> "Patch":
         valid = None if pixels.valid is None else to_device(pixels.valid, device)
-        return cls(pixels.window, to_device(pixels.values, device), valid, radiometry)
+        patch = cls(pixels.window, to_device(pixels.values, device), valid, radiometry)
+        if guide is None:
+            return patch
+        image, known = guide.read(pixels.window)
+        return replace(patch, guide=to_device(image if known is None else np.where(known, image, np.nan), device))
 
     @property
     def spectral(self) -> list[int]:

@@ -19,6 +19,7 @@ from rsdehaze.ops.device import choose_device, tile_settings
 from rsdehaze.ops.encode import rewrite, to_stored, towards
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.validity import Pixels
@@ -61,6 +62,7 @@ class Plan:
     options: Options
     restorer: Restorer
     judge: Restorer | None = None
+    guide: Counterpart | None = None
 
     @classmethod
     def make(
@@ -68,12 +70,15 @@ class Plan:
     ) -> "Plan":
         if not sample:
             return cls(choice, header, radiometry, options, Restorer(Patch.image))
+        guide = None if options.guide is None else Counterpart.open(options.guide, header, radiometry, options)
         with tile_settings, torch.inference_mode():
-            survey = Survey(header, radiometry, [Patch.of(pixels, radiometry) for pixels in sample], options)
+            survey = Survey(
+                header, radiometry, [Patch.of(pixels, radiometry, guide=guide) for pixels in sample], options
+            )
             restorer = choice.method.prepare(survey)
             if choice.method.coarse:
-                return cls(choice, header, radiometry, options, smooth_by_metres(restorer, survey))
-            return cls(choice, header, radiometry, options, restorer, BandwiseDarkChannel().prepare(survey))
+                return cls(choice, header, radiometry, options, smooth_by_metres(restorer, survey), None, guide)
+            return cls(choice, header, radiometry, options, restorer, BandwiseDarkChannel().prepare(survey), guide)
 
     def tile(self, core: Window) -> Tile:
         halo = max(self.restorer.halo, self.judge.halo if self.judge else 0)
@@ -91,7 +96,7 @@ class Plan:
 
     def restore(self, pixels: Pixels, tile: Tile) -> Restored:
         """Call within `tile_settings` and `torch.inference_mode`."""
-        patch = Patch.of(pixels, self.radiometry, choose_device(self.options.device))
+        patch = Patch.of(pixels, self.radiometry, choose_device(self.options.device), self.guide)
         strength, haze = self.options.strength, None
         correct: Callable[[Tensor, Window], Tensor] = _unchanged
         if pixels.valid is None or pixels.valid.any():
