@@ -27,9 +27,10 @@ BAND_SET_SHARES = {
 }
 HAZE_SHARES = {"": 0.2, "aerosol": 0.22, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.27, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
-GENERATED_SHARE = 0.2
-RECOLOURED_SHARE = 0.6
+GENERATED_SHARE = 0.15
+RECOLOURED_SHARE = 0.45
 SNOW_SHARE = 0.03
+BACKGROUND_DEPTH = 0.05
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Simulated:
         )
         pictures = np.array([ground.is_picture for ground in self._grounds])
         roofs = np.array([ground.place == "roofs" for ground in self._grounds])
-        self._odds = {False: np.cumsum(weights * ~pictures), True: np.cumsum(weights * (1 + 2 * pictures + 4 * roofs))}
+        self._odds = {False: np.cumsum(weights * ~pictures), True: np.cumsum(weights * (1 + 3 * pictures + 3 * roofs))}
 
     def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
         level = _pick(random, LEVEL_SHARES) if self._odds[False][-1] else "display"
@@ -84,9 +85,9 @@ class Simulated:
         slots = _choose_slots(random, first.slots & second.slots or first.slots, level)
         second = second if set(slots) <= second.slots else first
         one_scene = random.random() < 0.45
-        crops = [self._varied(random, ground, size) for ground in (first, second)]
+        crops = [self._varied(random, ground, size, level) for ground in (first, second)]
         atmospheres = [_atmosphere(random, level, first.is_picture) for _ in crops]
-        if (crops[0].deceptive or crops[1].deceptive) and random.random() < 0.5:
+        if (crops[0].deceptive or crops[1].deceptive) and random.random() < (0.3 if level == "display" else 0.6):
             atmospheres = [Atmosphere(), Atmosphere()]
         if one_scene:
             # Elsewhere in a scene, the haze is the same, thinner or gone.
@@ -107,12 +108,12 @@ class Simulated:
         odds = self._odds[display]
         return self._grounds[int(np.searchsorted(odds, random.random() * odds[-1], side="right"))]
 
-    def _varied(self, random: np.random.Generator, ground: Ground, size: int) -> Ground:
+    def _varied(self, random: np.random.Generator, ground: Ground, size: int, level: str) -> Ground:
         zoom = (
             log_uniform(random, 0.6, max(0.7, min(2.2, min(ground.valid.shape) / size))) if random.random() < 0.5 else 1
         )
         ground = crop(random, [ground], size, zoom)[0]
-        if not ground.is_picture and random.random() < SNOW_SHARE:
+        if level != "display" and random.random() < SNOW_SHARE:
             ground = snowed(random, ground)
         elif not ground.is_picture and random.random() < RECOLOURED_SHARE:
             ground = recoloured(random, ground)
@@ -182,6 +183,11 @@ class _Sensor:
             self._gain = self._gain * per_band(random.normal(1, 0.05, len(slots))) / white
             self._offset = per_band(random.uniform(-0.06, 0.04) * (self._wavelengths / 0.55) ** -random.uniform(0, 2))
             self._gamma = 1 / log_uniform(random, 1, 2)
+        if level in ("toa", "sr"):
+            # No sky is free of aerosol, and a clear day's share is not haze to remove.
+            depth = random.exponential(BACKGROUND_DEPTH) * per_band((self._wavelengths / 0.55) ** -1.2 * (np.array(slots) != CIRRUS))
+            self._offset = self._offset + self._gain * 0.11 * depth
+            self._gain = self._gain * torch.exp(-0.45 * depth)
 
     def record(self, ground: Tensor, atmosphere: Atmosphere, window: Window) -> Hazed:
         hazed = replace(atmosphere, veils=()).apply(ground, self._wavelengths, window)

@@ -14,6 +14,7 @@ from rsdehaze.ops.summary import Summary
 # The correction is smooth, so four pixels of each cell measure its error as well as all 64.
 STRIDE = 4
 RECIPE = (24_000, 32, 1.2e-3)
+TOLERATED = 0.0
 HAZY_FROM = 0.005
 
 
@@ -77,7 +78,7 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     # that clear ground is left alone unless haze is the likelier reading.
     brightness = (target * valid).sum((2, 3), keepdim=True) / valid.sum((2, 3), keepdim=True).clamp_min(1) / unit
     weighted = error.square() * (0.15 / (brightness.clamp_min(0) + 0.03))
-    total = (weighted.sum((1, 2, 3)) / pixels + 1e-7).sqrt().mean()
+    total = (weighted.sum((1, 2, 3)) / pixels + 1e-7 + TOLERATED**2 * (hazy != target).flatten(1).any(1)).sqrt().mean()
 
     seen = valid.amax(1)
     directions = [functional.normalize(image * valid, dim=1, eps=0.05) for image in (restored, target)]
