@@ -10,6 +10,9 @@ from rsdehaze.errors import RsdehazeError
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
+    from rsdehaze.arrays.api import dehaze, estimate_haze
+    from rsdehaze.arrays.opening import open_scene
+    from rsdehaze.pipeline.demo import landscape
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -20,10 +23,26 @@ _HOMES = {
     "dehaze_file": "pipeline.files",
     "simulate": "pipeline.simulate",
     "train": "training.run",
+    "open_scene": "arrays.opening",
+    "dehaze": "arrays.api",
+    "estimate_haze": "arrays.api",
+    "landscape": "pipeline.demo",
     "Report": "report.document",
     "info": "scene.describe",
 }
-__all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "info", "simulate", "train"]
+__all__ = [
+    "Report",
+    "RsdehazeError",
+    "__version__",
+    "dehaze",
+    "dehaze_file",
+    "estimate_haze",
+    "info",
+    "landscape",
+    "open_scene",
+    "simulate",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

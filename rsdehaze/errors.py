@@ -23,3 +23,7 @@ class MethodError(RsdehazeError):
 
 class TargetError(RsdehazeError):
     """An output cannot be written, or writing it would lose data."""
+
+
+class ClusterError(RsdehazeError):
+    """A dask cluster cannot be reached, or cannot finish the job."""

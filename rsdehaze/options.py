@@ -34,7 +34,11 @@ class Options:
     nodata: float | None = None
 
     reference: PathOrUrl | None = None
+    aoi: Any = None
+    aoi_crs: Any = None
     layers: bool = False
+    polygons: bool = False
+    cog: bool = False
     co: Mapping[str, Any] = field(default_factory=dict)
     overwrite: bool = False
     report: bool = True
@@ -42,6 +46,7 @@ class Options:
     tile_size: int | None = None
     device: str = "auto"
     workers: int | None = None
+    scheduler: str | None = None
 
     @classmethod
     def parse(cls, **given: Any) -> "Options":

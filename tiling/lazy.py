@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from tiling.grid import Tile, Window
@@ -37,16 +37,29 @@ def map_tiles(
 
     `function(values, tile, *shared)` gets the padded window and returns the core.
     """
+    tasks = [_task(partial(_on_tile, function, tile), array, tile.padded, shared) for tile in grid]
+    return _tiled(tasks, grid, planes or array.shape[0], dtype or array.dtype, array, *shared)
+
+
+def from_tiles(
+    function: Callable[..., np.ndarray], grid: Sequence[Tile], planes: int, dtype: np.typing.DTypeLike, *shared: Delayed
+) -> da.Array:
+    """As `map_tiles`, for a `function(core, *shared)` that finds its own input."""
+    tasks = [(partial(function, tile.core), *(item.key for item in shared)) for tile in grid]
+    return _tiled(tasks, grid, planes, dtype, *shared)
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
+    """`function(*arguments)`, lazily. Whatever `function` holds is hidden from dask, other dask arrays too."""
+    return delayed(function, name=f"call-{uuid4().hex}", traverse=False)(*arguments)
+
+
+def _tiled(tasks: list[tuple], grid: Sequence[Tile], planes: int, dtype: np.typing.DTypeLike, *needs: Any) -> da.Array:
     name = f"tile-{uuid4().hex}"
-    rows = sorted({tile.core.ranges[0] for tile in grid})
-    columns = sorted({tile.core.ranges[1] for tile in grid})
-    layer = {
-        (name, 0, *divmod(index, len(columns))): _task(partial(_on_tile, function, tile), array, tile.padded, shared)
-        for index, tile in enumerate(grid)
-    }
-    chunks = ((planes or array.shape[0],), *(tuple(stop - start for start, stop in axis) for axis in (rows, columns)))
-    graph = _graph(name, layer, array, *shared)
-    return da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), dtype or array.dtype))
+    rows, columns = (sorted({tile.core.ranges[axis] for tile in grid}) for axis in (0, 1))
+    layer = {(name, 0, *divmod(index, len(columns))): task for index, task in enumerate(tasks)}
+    chunks = ((planes,), *(tuple(stop - start for start, stop in axis) for axis in (rows, columns)))
+    return da.Array(_graph(name, layer, *needs), name, chunks, meta=np.empty((0, 0, 0), dtype))
 
 
 def reduce_tiles(function: Callable[[np.ndarray, Tile], Sums], array: da.Array, grid: Sequence[Tile]) -> Delayed:

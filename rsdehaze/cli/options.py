@@ -26,6 +26,7 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Also print what wa
 device = click.option("--device", metavar="NAME", help="auto (default), cpu, cuda, cuda:N or mps.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Random seed.")
 creation = click.option("--co", multiple=True, metavar="NAME=VALUE", help="GeoTIFF creation option. Repeatable.")
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run the tiles on this dask.distributed cluster.")
 
 scene = together(
     click.option("--sensor", metavar="NAME", help="Band preset, such as sentinel-2, landsat-8, planetscope or naip."),
@@ -42,6 +43,10 @@ method = together(
     click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
 )
 output = together(
+    click.option("--aoi", metavar="AREA", help="Only this area: GeoJSON, WKT or LEFT,BOTTOM,RIGHT,TOP."),
+    click.option("--aoi-crs", metavar="CRS", help="The area's CRS, if not the scene's or longitude and latitude."),
+    click.option("--cog", is_flag=True, help="Write a Cloud Optimized GeoTIFF with overviews."),
+    click.option("--polygons", is_flag=True, help="Also write the hazy and unrecoverable areas as GeoJSON."),
     click.option("--layers", is_flag=True, help="Also write haze, uncertainty, class and transmission."),
     creation,
     overwrite,

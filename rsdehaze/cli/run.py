@@ -19,6 +19,7 @@ from rsdehaze.cli.terminal import scene_text, working
 @options.output
 @options.tiles
 @options.device
+@options.scheduler
 @options.quiet
 @options.verbose
 def run(source: str, target: str, quiet: bool, verbose: bool, **given: Any) -> None:

@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw, ImageFont
 from rasterio.crs import CRS
 from rasterio.transform import Affine
 
-from rsdehaze.errors import TargetError
+from rsdehaze.errors import OptionError, TargetError
+from rsdehaze.options import PathOrUrl
 from rsdehaze.pipeline.files import Progress, dehaze_file
 from rsdehaze.pipeline.simulate import simulate
 from rsdehaze.report.document import Report
@@ -16,17 +17,21 @@ from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.layout import Layout
 from rsdehaze.scene.radiometry import LEVEL_TAG, REFLECTANCE_SCALE
 from rsdehaze.scene.sensors import COMMON_NAMES
-from rsdehaze.scene.staging import companions, staged
+from rsdehaze.scene.staging import companions, geotiff_path, staged
 from rsdehaze.scene.writer import geotiff
 from rsdehaze.simulation.landscape import coastal_farmland
 from tiling.grid import Window
 
 BANDS = ("blue", "green", "red", "nir", "swir16", "swir22")
+MOST_SIZE = 4096
 CLEAR, HAZY, DEHAZED, PICTURE = "clear.tif", "hazy.tif", "dehazed.tif", "before-after.png"
 
 
-def write_landscape(path: Path, size: int = 512, seed: int = 0, overwrite: bool = False) -> None:
-    """A generated, haze-free scene: six bands of surface reflectance at 10 m."""
+def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool = False) -> None:
+    """Write a generated, haze-free scene to try things on: six bands of surface reflectance at 10 m."""
+    path = geotiff_path(target)
+    if not 1 <= size <= MOST_SIZE:
+        raise OptionError(f"a landscape's size must be from 1 to {MOST_SIZE} pixels, not {size}")
     surface = coastal_farmland(seed, np.array([COMMON_NAMES[name] for name in BANDS]), (size, size))
     header = Header(
         path.name,
@@ -56,7 +61,7 @@ def run_demo(folder: Path, size: int, seed: int, overwrite: bool, progress: Prog
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise TargetError(f"cannot make the folder {folder}: {error.strerror}") from None
-    write_landscape(folder / CLEAR, size, seed, overwrite)
+    landscape(folder / CLEAR, size, seed, overwrite)
     simulate(folder / CLEAR, folder / HAZY, seed=seed, overwrite=overwrite)
     report = dehaze_file(
         folder / HAZY, folder / DEHAZED, reference=folder / CLEAR, overwrite=overwrite, progress=progress

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from os import PathLike
 from typing import Any
 
 from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.pipeline.schedulers import scheduler_for
 from rsdehaze.report.document import Report, to_json
-from rsdehaze.scene.raster import Raster
 from rsdehaze.scene.source import Scene
 from rsdehaze.scene.staging import beside, companions, geotiff_path, staged
 
@@ -25,24 +27,33 @@ def dehaze_file(
     """
     started = time.perf_counter()
     parsed, path = Options.parse(method=method, **options), geotiff_path(target)
-    with Scene.open(source, parsed) as scene:
-        with staged(path, _inputs(scene, parsed), parsed.overwrite, companions(path)) as draft:
-            with ThreadPoolExecutor(1) as background:  # the sample is read while torch is imported
-                surveyed = background.submit(scene.survey, parsed)
-                from rsdehaze.pipeline.job import Job
+    with ExitStack() as stack:
+        scene = stack.enter_context(Scene.open(source, parsed))
+        area = None
+        if parsed.aoi is not None:
+            from rsdehaze.scene.area import find_area
 
-                job = Job.prepare(scene, surveyed.result, parsed)
-            del surveyed
-            report = job.run(draft, path, started, progress)
-            if parsed.report:
-                beside(draft, ".report.json").write_text(to_json(report.data), "utf-8")
-        return report
+            area = find_area(parsed.aoi, parsed.aoi_crs, scene.header)
+        draft = stack.enter_context(staged(path, _inputs(scene, parsed), parsed.overwrite, companions(path)))
+        scheduler = stack.enter_context(scheduler_for(parsed))
+        with ThreadPoolExecutor(1) as background:  # the sample is read while torch is imported
+            surveyed = background.submit(scene.survey, parsed)
+            from rsdehaze.pipeline.job import Job
+            from rsdehaze.pipeline.restore import restore
+
+            job = Job.prepare(scene, surveyed.result, parsed, area)
+        del surveyed
+        for other in filter(None, (job.reference, job.plan.guide)):
+            stack.enter_context(other.scene)
+        report = restore(job, scheduler, draft, path, started, progress)
+        if parsed.report:
+            beside(draft, ".report.json").write_text(to_json(report.data), "utf-8")
+    return report
 
 
 def _inputs(scene: Scene, options: Options) -> list[PathOrUrl]:
     files: list[PathOrUrl] = [*scene.header.files]
-    if options.reference is not None:
-        reference = Raster(options.reference)
-        files += reference.header.files
-        reference.close()
-    return files
+    for other in filter(None, (options.reference, options.guide)):
+        with Scene.open(other, Options()) as opened:
+            files += opened.header.files
+    return files + [option for option in (options.aoi, options.weights) if isinstance(option, str | PathLike)]

@@ -1,5 +1,6 @@
 """A method fitted to a scene, and the tile function that every interface runs."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -21,8 +22,9 @@ from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.radiometry import LEVEL_TAG, Radiometry
 from rsdehaze.scene.validity import Pixels
+from rsdehaze.version import __version__
 from tiling.grid import Tile, Window
 
 
@@ -47,9 +49,19 @@ class Choice:
     def make(cls, header: Header, bands: BandSet, options: Options) -> "Choice":
         name, method = choose_method(options, bands)
         method.check(header, bands, options)
-        if options.layers and not method.coarse:
-            raise MethodError(f"{name} estimates no haze layers; use physnet or dcp")
+        if (options.layers or options.polygons) and not method.coarse:
+            raise MethodError(f"{name} estimates no haze layers or polygons; use physnet or dcp")
         return cls(name, method)
+
+    def provenance(self, options: Options, weights: str | None = None, level: str | None = None) -> dict[str, str]:
+        tags = {
+            "RSDEHAZE_VERSION": __version__,
+            "RSDEHAZE_METHOD": self.name,
+            "RSDEHAZE_PARAMETERS": json.dumps({**asdict(self.method), "strength": options.strength}),
+            "RSDEHAZE_WEIGHTS": weights,
+            LEVEL_TAG: level,
+        }
+        return {name: value for name, value in tags.items() if value}
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,11 @@ class Plan:
             "strength": self.options.strength,
             "weights": self.restorer.facts.get("weights"),
         }
+
+    def provenance(self) -> dict[str, str]:
+        """The tags of an output."""
+        level = self.radiometry.level if self.radiometry.level_certain and self.choice.method.radiometric else None
+        return self.choice.provenance(self.options, self.restorer.facts.get("weights"), level)
 
     def restore(self, pixels: Pixels, tile: Tile) -> Restored:
         """Call within `tile_settings` and `torch.inference_mode`."""

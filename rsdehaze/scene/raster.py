@@ -19,6 +19,17 @@ from tiling.grid import Shape, Window, round_up
 
 # These describe how the input was stored, not the scene.
 STORAGE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "JPEG2000", "xml:VRT", "vrt_sources"}
+# A stalled server ends in an error, not a hang. The user's own settings win.
+_REMOTE = {
+    name: os.environ.get(name, default)
+    for name, default in {
+        "GDAL_HTTP_CONNECTTIMEOUT": "30",
+        "GDAL_HTTP_LOW_SPEED_TIME": "60",
+        "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+        "GDAL_HTTP_MAX_RETRY": "2",
+        "GDAL_HTTP_RETRY_DELAY": "1",
+    }.items()
+}
 SMALLEST_CHUNK = 256
 STRIP_CHUNK_ROWS = 64
 
@@ -27,8 +38,9 @@ class Raster:
     """A dataset's header and windows. Safe to share between threads and to pickle."""
 
     def __init__(self, location: PathOrUrl, name: str | None = None) -> None:
-        self.location = os.fspath(location)
-        self._name = name or without_secrets(self.location)
+        self._name = name or without_secrets(os.fspath(location))
+        # Absolute, because cluster workers and lazy arrays read later and from other folders.
+        self.location = os.path.abspath(location) if os.path.exists(location) else os.fspath(location)  # noqa: PTH100, PTH110
         self._idle: list[rasterio.DatasetReader] = []
         self._lock = threading.Lock()
         with self._dataset() as dataset:
@@ -73,7 +85,7 @@ class Raster:
         with self._lock:
             dataset = self._idle.pop() if self._idle else None
         # libjpeg only warns of a truncated file, and paints the rest grey.
-        settings = environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False)
+        settings = environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **_REMOTE)
         with settings, reported_as(SourceError, f"cannot read {self._name}"):
             dataset = dataset or self._open()
             try:

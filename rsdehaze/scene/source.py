@@ -1,6 +1,6 @@
 """A scene: a source of pixels whose bands have been identified."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Protocol
 
@@ -18,7 +18,8 @@ from tiling.grid import Window
 
 
 class Source(Protocol):
-    header: Header
+    @property
+    def header(self) -> Header: ...
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]: ...
 
@@ -30,6 +31,7 @@ class Scene:
     source: Source
     header: Header
     bands: BandSet
+    extras: dict[str, Source] = field(default_factory=dict)
 
     @classmethod
     def open(cls, location: PathOrUrl, options: Options) -> "Scene":

@@ -15,8 +15,8 @@ from rsdehaze.options import PathOrUrl
 # GDAL reads these as part of the raster: out.tif.ovr and so on.
 GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
 # These take the place of the suffix: out.report.json and so on.
-SIDE_RASTERS = (".layers.tif",)
-SIDE_FILES = (".report.json", ".report.html")
+SIDE_RASTERS = (".layers.tif", ".qa.tif", ".thermal.tif")
+SIDE_FILES = (".report.json", ".report.html", ".haze.geojson")
 
 
 def beside(target: Path, ending: str) -> Path:

@@ -33,20 +33,21 @@ def geotiff(path: Path, header: Header, layout: Layout, categorical: bool = Fals
     size = math.prod(header.shape) * len(header.bands) * header.dtype.itemsize
     if "compress" not in layout.options and size > shutil.disk_usage(path.parent).free:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    # Strips span many tiles, so they are made afterwards, from a tiled draft.
-    draft = path if layout.tiled else path.with_name(f"tiled-{path.name}")
-    options = layout.options if layout.tiled else Layout.choose(header, layout.tile_size, {}, 1).options
+    final, resampling = layout.final, Resampling.nearest if categorical else Resampling.average
+    draft = path.with_name(f"tiled-{path.name}") if final else path
+    cog = final is not None and final["driver"] == "COG"
     try:
         with environment():
-            with _create(draft, header, options) as dataset:
+            with _create(draft, header, layout.options) as dataset:
                 yield lambda window, values, mask: _write(dataset, window, values, mask)
-                if header.overviews:
-                    dataset.build_overviews(header.overviews, Resampling.nearest if categorical else Resampling.average)
-            _verify(draft, sparse="sparse_ok" in options)
-            if draft != path:
-                rasterio.shutil.copy(draft, path, "GTiff", copy_src_overviews=True, copy_src_mdd=True, **layout.options)
+                if header.overviews and not cog:
+                    dataset.build_overviews(header.overviews, resampling)
+            _verify(draft, sparse="sparse_ok" in layout.options)
+            if final:
+                extra = {"resampling": resampling.name} if cog else {}
+                rasterio.shutil.copy(draft, path, copy_src_mdd=True, **(extra | final))
                 rasterio.shutil.delete(draft)
-                _verify(path, sparse="sparse_ok" in layout.options)
+                _verify(path, sparse="sparse_ok" in final)
     except GDAL_ERRORS as error:
         _raise_system_error(path, draft)
         raise TargetError(f"cannot write {path.name}: {cause(error)}") from None

@@ -185,7 +185,9 @@ class _Sensor:
             self._gamma = 1 / log_uniform(random, 1, 2)
         if level in ("toa", "sr"):
             # No sky is free of aerosol, and a clear day's share is not haze to remove.
-            depth = random.exponential(BACKGROUND_DEPTH) * per_band((self._wavelengths / 0.55) ** -1.2 * (np.array(slots) != CIRRUS))
+            depth = random.exponential(BACKGROUND_DEPTH) * per_band(
+                (self._wavelengths / 0.55) ** -1.2 * (np.array(slots) != CIRRUS)
+            )
             self._offset = self._offset + self._gain * 0.11 * depth
             self._gain = self._gain * torch.exp(-0.45 * depth)
 

@@ -1,0 +1,1 @@
+"""xarray and NumPy in, the same out."""

@@ -1,0 +1,77 @@
+"""Files and products as lazy DataArrays."""
+
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import xarray as xr
+from rioxarray.rioxarray import affine_to_coords
+
+from rsdehaze.arrays.cube import VALID_COORDINATE
+from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.pipeline.tile_size import default_tile_size
+from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.source import Scene
+from tiling.grid import Window, tiles
+from tiling.lazy import from_tiles
+
+_opened: WeakValueDictionary[str, Scene] = WeakValueDictionary()
+
+
+def scene_behind(array: Any) -> Scene | None:
+    """The scene of an array that is still as `open_scene` made it. Reading that directly spares dask the halos."""
+    return _opened.get(getattr(array, "name", ""))
+
+
+def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
+    """Anything that `rsdehaze run` reads, as a lazy (band, y, x) array of stored values.
+
+    Attributes follow rioxarray: `scale_factor` and `add_offset` (or `scales` and `offsets`), `_FillValue` and
+    `long_name`. A mask, if there is one, is the boolean coordinate `valid`.
+    """
+    parsed = Options.parse(**options)
+    scene = Scene.open(source, parsed)
+    header, bands = scene.header, scene.bands.bands
+    grid = tiles(header.shape, parsed.tile_size or default_tile_size(header, coarse=True, layers=False))
+    values = from_tiles(partial(_values, scene), grid, len(bands), header.dtype)
+    _opened[values.name] = scene
+
+    names = [band.name for band in bands]
+    coords: dict[str, Any] = {"band": names if len(set(names)) == len(names) else range(1, len(names) + 1)}
+    if header.transform is not None and not (header.transform.b or header.transform.d):
+        coords |= affine_to_coords(header.transform, header.shape[1], header.shape[0])
+    if header.has_mask:
+        coords[VALID_COORDINATE] = (("y", "x"), from_tiles(partial(_valid, scene), grid, 1, np.dtype(bool))[0])
+
+    attributes: dict[str, Any] = {**header.tags.get("", {}), "long_name": tuple(names)}
+    if any(band.wavelength_um for band in bands):
+        attributes["wavelengths_um"] = tuple(band.wavelength_um or 0.0 for band in bands)
+    if parsed.level:
+        attributes[LEVEL_TAG] = parsed.level
+    for single, several, given, declared in (
+        ("scale_factor", "scales", parsed.scale, [band.scale for band in header.bands]),
+        ("add_offset", "offsets", parsed.offset, [band.offset for band in header.bands]),
+    ):
+        terms = tuple(given or declared)
+        attributes |= {single: terms[0]} if len(set(terms)) == 1 else {several: terms}
+    array = xr.DataArray(values, coords, ("band", "y", "x"), attrs=attributes).rename(None)
+    if header.nodata is not None:
+        array.rio.write_nodata(header.nodata, inplace=True)
+    if header.crs:
+        array.rio.write_crs(header.crs, inplace=True)
+    if header.transform is not None:
+        array.rio.write_transform(header.transform, inplace=True)
+    elif header.gcps:
+        array.rio.write_gcps(*header.gcps, inplace=True)
+    return array
+
+
+def _values(scene: Scene, window: Window) -> np.ndarray:
+    return scene.source.read(window)[0]
+
+
+def _valid(scene: Scene, window: Window) -> np.ndarray:
+    mask = scene.source.read(window)[1]
+    assert mask is not None
+    return mask[None]

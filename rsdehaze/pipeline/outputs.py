@@ -1,0 +1,52 @@
+"""The files of a run, which the calling thread writes as tiles arrive."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from rsdehaze.options import Options
+from rsdehaze.pipeline.job import Job, TileOutput
+from rsdehaze.pipeline.layers import layers_header
+from rsdehaze.scene.header import Header
+from rsdehaze.scene.layout import Layout
+from rsdehaze.scene.staging import beside
+from rsdehaze.scene.writer import geotiff
+from tiling.grid import Window
+
+
+def output_header(job: Job) -> Header:
+    header = job.cropped(job.scene.header)
+    inherited = {name: value for name, value in header.tags.get("", {}).items() if not name.startswith("RSDEHAZE_")}
+    return replace(header, tags={**header.tags, "": inherited | job.plan.provenance()})
+
+
+@contextmanager
+def open_outputs(job: Job, draft: Path, layout: Layout, threads: int) -> Iterator[Callable[[Window, TileOutput], None]]:
+    options: Options = job.plan.options
+    header = output_header(job)
+    sides = {ending: job.cropped(source.header) for ending, source in job.scene.extras.items()}
+    if options.layers:
+        sides[".layers.tif"] = layers_header(header, job.scene.bands)
+    polygons = None
+    if options.polygons:
+        from rsdehaze.pipeline.polygons import Polygons
+
+        polygons = Polygons(job.scene.header, job.area and job.area.outline)
+
+    with ExitStack() as files:
+        writers = {"": files.enter_context(geotiff(draft, header, layout, bool(job.scene.bands.having("qa"))))}
+        for ending, side in sides.items():
+            side_layout = Layout.choose(side, layout.tile_size, {}, threads, options.cog)
+            writers[ending] = files.enter_context(geotiff(beside(draft, ending), side, side_layout, categorical=True))
+
+        def write(core: Window, output: TileOutput) -> None:
+            for ending, (values, mask) in output.rasters.items():
+                writers[ending](core.relative_to(job.region), values, mask)
+            if polygons:
+                polygons.add(output.outlines)
+
+        yield write
+    if polygons:
+        beside(draft, ".haze.geojson").write_text(json.dumps(polygons.geojson()))

@@ -1,0 +1,176 @@
+"""An area of interest, in a scene's pixels."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from rasterio import Affine
+from rasterio.crs import CRS
+from rasterio.errors import CRSError
+from rasterio.features import geometry_mask
+from rasterio.warp import transform
+
+from rsdehaze.errors import OptionError
+from rsdehaze.scene.gdal import GDAL_ERRORS, environment
+from rsdehaze.scene.geojson import LONGITUDE_LATITUDE, MOST_BYTES, MOST_COORDINATE, read_features
+from rsdehaze.scene.header import Header
+from tiling.grid import Window
+
+# Straight edges bend under reprojection, so each is first cut into pieces of this share of the outline.
+SEGMENT_SHARE = 1 / 200
+# An edge this near a pixel boundary, in pixels, is on it.
+ROUNDING = 1e-3
+FORMS = "GeoJSON, WKT, or the bounds LEFT,BOTTOM,RIGHT,TOP"
+
+
+@dataclass(frozen=True)
+class Area:
+    """`window` holds the area. `outline` is in pixels (x is the column), and None where it is the whole window."""
+
+    window: Window
+    outline: shapely.Geometry | None = None
+
+    def touches(self, window: Window) -> bool:
+        return self.outline is None or self.outline.intersects(_box(window))
+
+    def inside(self, window: Window) -> np.ndarray | None:
+        """The pixels of `window` that the area touches; None if that is all."""
+        if self.outline is None or self.outline.covers(_box(window)):
+            return None
+        corner = Affine.translation(window.left, window.top)
+        return geometry_mask([self.outline], window.shape, corner, all_touched=True, invert=True)
+
+    def cropped(self, header: Header) -> Header:
+        """The header of the output. Pixels outside the outline need a mask, unless there is a nodata value."""
+        assert header.transform is not None
+        tags = dict(header.tags)
+        if "RPC" in tags:
+            shifts = {"LINE_OFF": self.window.top, "SAMP_OFF": self.window.left}
+            tags["RPC"] = {
+                **tags["RPC"],
+                **{key: str(float(tags["RPC"][key].split()[0]) - by) for key, by in shifts.items()},
+            }
+        a, b, _, d, e, _ = header.transform[:6]
+        x, y = to_map(header.transform, np.array([[self.window.left, self.window.top]]))[0]
+        return replace(
+            header,
+            shape=self.window.shape,
+            transform=Affine(a, b, x, d, e, y),
+            tags=tags,
+            has_mask=header.has_mask or (self.outline is not None and header.nodata is None),
+            overviews=tuple(factor for factor in header.overviews if factor < max(self.window.shape)),
+        )
+
+
+def to_map(affine: Affine, points: np.ndarray) -> np.ndarray:
+    """(n, 2) points through an affine transform."""
+    matrix = np.reshape(affine[:6], (2, 3))
+    return points @ matrix[:, :2].T + matrix[:, 2]
+
+
+def reprojected(geometry: Any, source: CRS, target: CRS) -> Any:
+    if source == target:
+        return geometry
+    return shapely.transform(geometry, lambda points: np.column_stack(transform(source, target, *points.T)))
+
+
+def find_area(aoi: Any, aoi_crs: Any, header: Header) -> Area:
+    """Without a stated CRS, GeoJSON is tried as longitude and latitude first, other forms as the scene's CRS first."""
+    if header.transform is None:
+        raise OptionError(f"--aoi needs a geotransform, and {header.name} has none")
+    geometry, crs, is_geojson = _parse(aoi)
+    with environment():
+        try:
+            crs = crs if aoi_crs is None else CRS.from_user_input(aoi_crs)
+        except CRSError:
+            raise OptionError(f"--aoi-crs {aoi_crs!r} is not a CRS; give one such as EPSG:4326") from None
+        if crs and not header.crs:
+            raise OptionError(f"the area of interest has a CRS, but {header.name} has none to bring it to")
+        candidates = [crs or header.crs]
+        west, south, east, north = geometry.bounds
+        if not crs and header.crs and max(-west, east) <= 180 and max(-south, north) <= 90:
+            candidates.insert(0 if is_geojson else 1, CRS.from_epsg(LONGITUDE_LATITUDE))
+        for candidate in candidates:
+            outline = _in_pixels(geometry, candidate, header)
+            if outline.area > 0:
+                break
+        else:
+            raise OptionError(
+                f"the area of interest lies outside {header.name}; check it, or state its CRS with --aoi-crs"
+            )
+    left, top, right, bottom = outline.bounds
+    top, left = math.floor(top + ROUNDING), math.floor(left + ROUNDING)
+    window = Window(top, left, max(top + 1, math.ceil(bottom - ROUNDING)), max(left + 1, math.ceil(right - ROUNDING)))
+    # Bounds ask for a rectangle, even where reprojection has tilted them.
+    return Area(window, None if geometry.equals(geometry.envelope) else outline)
+
+
+def _box(window: Window) -> shapely.Geometry:
+    return shapely.box(window.left, window.top, window.right, window.bottom)
+
+
+def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> shapely.Geometry:
+    affine, scene = header.transform, _box(Window.whole(header.shape))
+    assert affine is not None
+    try:
+        if crs != header.crs:
+            # Far from the scene its projection may fold over, so the area is first cut to the surroundings.
+            around = shapely.transform(
+                scene.buffer(max(header.shape) / 10).segmentize(max(header.shape) / 20), lambda p: to_map(affine, p)
+            )
+            near = geometry.intersection(reprojected(around, header.crs, crs).envelope)
+            geometry = (
+                near if near.is_empty else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.crs)
+            )
+        return shapely.make_valid(shapely.transform(geometry, lambda points: to_map(~affine, points))).intersection(
+            scene
+        )
+    except (*GDAL_ERRORS, shapely.errors.GEOSException) as error:
+        raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from None
+
+
+def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
+    """One valid geometry, its CRS if it states one, and whether it came as GeoJSON."""
+    is_file = isinstance(aoi, str | os.PathLike) and os.path.isfile(aoi)  # noqa: PTH113  (unlike Path, never raises)
+    crs, is_geojson = getattr(aoi, "crs", None), False
+    try:
+        if is_file and Path(aoi).suffix.lower() in (".wkt", ".txt") and Path(aoi).stat().st_size <= MOST_BYTES:
+            aoi, is_file = Path(aoi).read_text("utf-8-sig"), False
+        if isinstance(aoi, str) and aoi.lstrip().startswith("{"):
+            aoi = json.loads(aoi)
+        if isinstance(aoi, shapely.Geometry):
+            parts: list[Any] = [aoi]
+        elif is_file or isinstance(aoi, Mapping | os.PathLike) or hasattr(aoi, "__geo_interface__"):
+            features = read_features(aoi)
+            parts, crs, is_geojson = features.geometries, features.crs or crs, True
+        elif isinstance(aoi, str) and (
+            text := re.match(r"\s*(?:SRID=(\d+);)?\s*([a-z]+[a-z\s]*\(.*)", aoi, re.I | re.S)
+        ):
+            parts, crs = [shapely.from_wkt(text[2])], text[1] and f"EPSG:{text[1]}"
+        else:
+            left, bottom, right, top = map(
+                float, re.split(r"[,\s]+", aoi.strip("[]() ")) if isinstance(aoi, str) else aoi
+            )
+            if not (left < right and bottom < top):
+                raise OptionError("--aoi bounds are LEFT,BOTTOM,RIGHT,TOP, with left below right and bottom below top")
+            parts = [shapely.box(left, bottom, right, top)]
+        if not (np.abs(shapely.get_coordinates(parts)) < MOST_COORDINATE).all():
+            raise ValueError
+        polygons = [part for part in shapely.get_parts(shapely.make_valid(parts)) if part.area > 0]
+        geometry = shapely.union_all(polygons)
+        with environment():
+            crs = CRS.from_user_input(crs) if crs else None
+    except OptionError:
+        raise
+    except (ValueError, TypeError, OSError, RecursionError, NotImplementedError, shapely.errors.ShapelyError):
+        raise OptionError(f"--aoi must be {FORMS}, as text or in a file that exists; got {str(aoi)[:80]!r}") from None
+    if not polygons:
+        raise OptionError("the area of interest holds no polygon; buffer points and lines first")
+    return geometry, crs, is_geojson
