@@ -13,7 +13,7 @@ from rsdehaze.methods.haze import Haze
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL, Cells
-from rsdehaze.ops.filters import smoothstep
+from rsdehaze.ops.filters import smooth, smoothstep
 from rsdehaze.ops.summary import Summary
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
@@ -24,6 +24,9 @@ NEGLIGIBLE = (0.002, 0.006)
 TYPICAL_CONTRAST = 0.02
 # Where the network is this sure of opaque cloud, nothing is changed.
 SURELY_OPAQUE = (0.6, 0.9)
+# Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
+GLARE_REFLECTANCE = (0.42, 0.58)
+GLARE_RADIUS_CELLS = 5
 
 
 def obstacle(bands: BandSet) -> str | None:
@@ -47,6 +50,8 @@ class _Context:
     shift: Tensor
     summary: Summary
     level: int
+    shortest: int
+    """The position of the shortest visible band."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,11 @@ class Physnet(Method):
         typical = torch.cat([from_slots, to_slots.T[len(from_slots) :]])
         scale, shift = physnet.as_reflectance(summary, torch.tensor(survey.radiometry.level == "dn"), typical)
         summary = Summary(*(_mixed(to_slots, part)[None] for part in summary.rescaled(scale, shift).parts()))
+        shortest = bands.index(filled[min(filled.keys() - {slots.COASTAL})])
         level = slots.level_code(survey.radiometry)
-        context = _Context(weights, bands, to_slots, from_slots[:, : slots.CORRECTED], scale, shift, summary, level)
+        context = _Context(
+            weights, bands, to_slots, from_slots[:, : slots.CORRECTED], scale, shift, summary, level, shortest
+        )
         facts = {"weights": weights.identity, "reference_bands": [slots.SLOT_NAMES[slot] for slot in filled]}
         halo = (physnet.REACH_CELLS + 1) * CELL
         return Restorer(partial(_estimate, context), halo, physnet.ALIGN_CELLS * CELL, facts)
@@ -110,4 +118,9 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     uncertainty = prediction.log_spread[0].exp() * unit / scale.mean()
     path_radiance = (bias + shift * (gain - 1)) / (-scale * gain)
     haze = Haze(1 / gain, path_radiance, opacity, cells.weight.amax(0, keepdim=True), uncertainty)
-    return haze.scaled(smoothstep(size, *NEGLIGIBLE) * (1 - smoothstep(opacity, *SURELY_OPAQUE)))
+    factor = smoothstep(size, *NEGLIGIBLE) * (1 - smoothstep(opacity, *SURELY_OPAQUE))
+    if patch.radiometry.is_reflectance:
+        shortest = cells.select([context.shortest])
+        brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))
+        factor = factor * (1 - smoothstep(brightness, *GLARE_REFLECTANCE))
+    return haze.scaled(factor)

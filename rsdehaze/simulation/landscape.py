@@ -118,6 +118,17 @@ class Painter:
             + glint
         )
 
+    def coast(self) -> Tensor:
+        """Pale, smooth beaches and surf, which look much like streaks of cloud."""
+        height = self.noise(log_uniform(self._random, 200, 900), 1.5, log_uniform(self._random, 1, 5))
+        width = log_uniform(self._random, 0.05, 0.8)
+        sand = self.spectrum("pale rock", "sand", "concrete") * self.texture(0.06) * self.relief(0.06)
+        land = self.spectrum("forest", "crop") * self.texture(0.2)
+        land = torch.lerp(sand, land, smoothstep(height + 0.1 * self.noise(30), width, width * 1.4))
+        surf = smoothstep(self.noise(25, 0.5, 4), 0.3, 2) * smoothstep(height, -self._random.uniform(0.05, 0.4), 0)
+        sea = torch.lerp(self.water(), self.spectrum("white roof") * 0.5, surf)
+        return torch.lerp(sea, land, smoothstep(height, -0.02, log_uniform(self._random, 0.01, 0.2)))
+
     def roofs(self) -> Tensor:
         covers = ("white roof", "white roof", "concrete", "concrete", "asphalt", "crop", "soil")
         ground = self.parcels(

@@ -27,12 +27,15 @@ class Pattern:
     fractal: Fractal
     variation: float
     edge: float | None = None
+    texture: "Pattern | None" = None
 
     def over(self, window: Window) -> Tensor:
         noise = self.fractal.over(window)
         if self.edge is None:
-            return noise.mul_(self.variation).exp_()
-        return softplus(noise - self.edge, beta=5).sub_(0.02).clamp_min_(0).mul_(self.variation)
+            depth = noise.mul_(self.variation).exp_()
+        else:
+            depth = softplus(noise - self.edge, beta=5).sub_(0.02).clamp_min_(0).mul_(self.variation)
+        return depth if self.texture is None else depth.mul_(self.texture.over(window))
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,19 @@ def _sheet(random: np.random.Generator, size: float, most_variation: float) -> P
 
 
 def _patches(random: np.random.Generator, size: float, most_stretch: float) -> Pattern:
-    largest_px = size * log_uniform(random, 60, 700)
-    fractal = Fractal.draw(random, largest_px, random.uniform(0.7, 1.4), log_uniform(random, 1, most_stretch))
-    return Pattern(fractal, random.uniform(0.5, 1), random.uniform(-1.3, 0.9))
+    largest_px = size * log_uniform(random, 35, 600)
+    fractal = Fractal.draw(random, largest_px, random.uniform(0.6, 1.4), log_uniform(random, 1, most_stretch))
+    edge = random.uniform(-1.3, 1.5)
+    # The rarer the patches, the steeper they are, or they would never amount to anything.
+    return Pattern(fractal, random.uniform(0.5, 1) * (1 + max(0, edge)), edge)
+
+
+def _puffs(random: np.random.Generator, size: float, pattern: Pattern) -> Pattern:
+    """Cloud often breaks into cells and ripples, far smaller than the sheet or patch that they make up."""
+    if random.random() > 0.35:
+        return pattern
+    cells = Fractal.draw(random, size**0.3 * log_uniform(random, 12, 40), 1, log_uniform(random, 1, 2.5))
+    return replace(pattern, texture=Pattern(cells, random.uniform(0.15, 0.55)))
 
 
 def _aloft(random: np.random.Generator, layer: Layer, most_parallax: float) -> Layer:
@@ -111,7 +124,7 @@ def aerosol(random: np.random.Generator, size: float, patchy: bool) -> Layer:
         _patches(random, 2 * size, 3) if patchy else _sheet(random, size, 0.4),
         depth=log_uniform(random, 0.15, 1.3),
         angstrom=random.uniform(0.4, 1.7),
-        backscatter=log_uniform(random, 0.07, 0.2),
+        backscatter=log_uniform(random, 0.055, 0.19),
         backscatter_colour=random.uniform(-0.35, 0.2),
         absorption=random.uniform(0.01, 0.1),
         height_share=random.uniform(0, 0.04),
@@ -147,10 +160,10 @@ def dust(random: np.random.Generator, size: float, patchy: bool) -> Layer:
 def thin_cloud(random: np.random.Generator, size: float, patchy: bool) -> Layer:
     albedo = random.uniform(0.75, 1)
     layer = Layer(
-        _patches(random, size, 3) if patchy else _sheet(random, size, 0.6),
+        _puffs(random, size, _patches(random, size, 3) if patchy else _sheet(random, size, 0.6)),
         depth=log_uniform(random, 0.2, 2.0),
         angstrom=random.uniform(-0.05, 0.25),
-        backscatter=log_uniform(random, 0.08, 0.32),
+        backscatter=log_uniform(random, 0.06, 0.32),
         backscatter_colour=random.uniform(-0.1, 0.3),
         swir_albedo=(albedo, albedo * random.uniform(0.7, 1)),
         height_share=log_uniform(random, 0.005, 0.3),
@@ -164,7 +177,7 @@ def cirrus(random: np.random.Generator, size: float, patchy: bool) -> Layer:
         _patches(random, size, 7) if patchy else _sheet(random, size, 0.7),
         depth=log_uniform(random, 0.12, 1.4),
         angstrom=random.uniform(-0.05, 0.1),
-        backscatter=log_uniform(random, 0.08, 0.26),
+        backscatter=log_uniform(random, 0.055, 0.26),
         backscatter_colour=random.uniform(-0.05, 0.35),
         swir_albedo=(albedo, albedo * random.uniform(0.8, 1.15)),
         height_share=random.uniform(0.25, 0.9),
@@ -173,9 +186,11 @@ def cirrus(random: np.random.Generator, size: float, patchy: bool) -> Layer:
 
 
 def opaque_cloud(random: np.random.Generator, size: float, patchy: bool) -> Layer:
-    fractal = Fractal.draw(random, size * log_uniform(random, 50, 400), random.uniform(0.8, 1.3))
+    fractal = Fractal.draw(random, size * log_uniform(random, 40, 400), random.uniform(0.8, 1.3))
     pattern = Pattern(fractal, 1, random.uniform(0.8, 2) if patchy else random.uniform(-2.5, 1.2))
-    return replace(thin_cloud(random, size, patchy), pattern=pattern, depth=log_uniform(random, 4, 16), backscatter=0.2)
+    return replace(
+        thin_cloud(random, size, patchy), pattern=pattern, depth=log_uniform(random, 3.5, 22), backscatter=0.2
+    )
 
 
 LAYERS = {

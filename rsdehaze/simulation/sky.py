@@ -28,8 +28,9 @@ class ClearSky:
 
     @classmethod
     def draw(cls, random: np.random.Generator) -> "ClearSky":
-        low_sun = random.random() < 0.3
-        return cls(random.uniform(0.08, 0.118) if low_sun else random.uniform(0.056, 0.082), random.uniform(3.1, 3.7))
+        if random.random() < 0.35:  # a low sun's long path scatters light many times, which whitens it
+            return cls(random.uniform(0.08, 0.125), random.uniform(2.7, 3.6))
+        return cls(random.uniform(0.056, 0.082), random.uniform(3.1, 3.7))
 
     def terms(self, wavelengths_um: np.ndarray) -> tuple[Tensor, Tensor]:
         path = self.blue_path * (wavelengths_um / BLUE_UM) ** -self.exponent

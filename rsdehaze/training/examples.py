@@ -12,7 +12,7 @@ from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import log_uniform
 from rsdehaze.simulation.landscape import softened
 from rsdehaze.simulation.sky import ClearSky, per_band
-from rsdehaze.training.ground import Ground, crop, recoloured, snowed
+from rsdehaze.training.ground import Ground, crop, flattened, recoloured, snowed
 from tiling.grid import Window
 
 LEVEL_SHARES = {"toa": 0.42, "sr": 0.36, "dn": 0.08, "display": 0.14}
@@ -27,9 +27,11 @@ BAND_SET_SHARES = {
 }
 HAZE_SHARES = {"": 0.2, "aerosol": 0.22, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.27, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
-GENERATED_SHARE = 0.15
+GENERATED_SHARE = 0.17
 RECOLOURED_SHARE = 0.45
-SNOW_SHARE = 0.03
+FLATTENED_SHARE = 0.3
+SNOW_SHARE = 0.04
+BAND_JITTER = 0.02
 BACKGROUND_DEPTH = 0.05
 
 
@@ -117,6 +119,8 @@ class Simulated:
             ground = snowed(random, ground)
         elif not ground.is_picture and random.random() < RECOLOURED_SHARE:
             ground = recoloured(random, ground)
+        if not ground.is_picture and random.random() < FLATTENED_SHARE:
+            ground = flattened(random, ground)
         if random.random() < 0.15:
             ground = replace(ground, values=softened(ground.values, random.uniform(0.3, 1)))
         return ground
@@ -138,12 +142,12 @@ def _atmosphere(random: np.random.Generator, level: str, is_picture: bool) -> At
     kind = _pick(random, PICTURE_HAZE_SHARES if level == "display" else HAZE_SHARES)
     kinds = ["fog" if is_picture else kind] if kind else []
     # Without calibration, even haze cannot be told from the sensor's offset, so none is asked for.
-    patchy = level == "dn" or random.random() < (0.5 if kind in ("thin-cloud", "cirrus") else 0.25)
+    patchy = level == "dn" or random.random() < (0.6 if kind in ("thin-cloud", "cirrus") else 0.3)
     atmosphere = Atmosphere.draw(random, kinds, patchy)
     layers = atmosphere.layers
     if kind in ("thin-cloud", "cirrus") and level != "dn" and random.random() < 0.25:
         layers += Atmosphere.draw(random, ["aerosol"], False).scaled(0.5).layers
-    if not is_picture and random.random() < 0.1:
+    if not is_picture and random.random() < 0.13:
         layers += Atmosphere.draw(random, ["opaque-cloud"], random.random() < 0.7).layers
     return replace(atmosphere, layers=layers)
 
@@ -154,7 +158,7 @@ class _Sensor:
     def __init__(self, random: np.random.Generator, level: str, slots: list[int], ground: Ground) -> None:
         self._wavelengths, self._display = SLOT_UM[slots], level == "display"
         # Calibration and band centres differ a little between sensors.
-        self._gain = per_band(random.normal(1, 0.012, len(slots)))
+        self._gain = per_band(random.normal(1, BAND_JITTER, len(slots)))
         self._offset = per_band(np.zeros(len(slots)))
         self._gamma = 1.0
         if level == "toa" or (level == "dn" and random.random() < 0.8):

@@ -22,7 +22,19 @@ from rsdehaze.simulation.sky import per_band
 from tiling.grid import Window
 
 GENERATED_PX = 288
-GENERATED_KINDS = ("farmland", "farmland", "desert", "desert", "desert", "snow", "snow", "water", "water", "roofs")
+GENERATED_KINDS = (
+    "farmland",
+    "farmland",
+    "desert",
+    "desert",
+    "desert",
+    "snow",
+    "snow",
+    "water",
+    "water",
+    "coast",
+    "roofs",
+)
 
 
 @dataclass(frozen=True)
@@ -117,3 +129,12 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
     snow = Painter(random, SLOT_UM, (1, 1)).spectrum("snow").clamp_max(1.05)
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
     return replace(ground, values=torch.lerp(ground.values * 0.7, snow, cover), deceptive=True)
+
+
+def flattened(random: np.random.Generator, ground: Ground) -> Ground:
+    """Less or more varied ground. The real scenes are mostly towns, so low contrast alone must not mean haze."""
+    values = ground.values.clamp_min(1e-3)
+    mean = values.mean((1, 2), keepdim=True)
+    # Darkened as it is flattened, since ground without shadows is no brighter for it.
+    power = log_uniform(random, 0.45, 1.2)
+    return replace(ground, values=(values / mean).pow_(power).mul_(mean * power**0.3).clamp_max_(1.2))
