@@ -10,6 +10,7 @@ from rsdehaze.errors import RsdehazeError
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
+    from rsdehaze.pipeline.batch import batch
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
     from rsdehaze.training.run import train
 
 _HOMES = {
+    "batch": "pipeline.batch",
     "dehaze_file": "pipeline.files",
     "simulate": "pipeline.simulate",
     "train": "training.run",
     "Report": "report.document",
     "info": "scene.describe",
 }
-__all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "info", "simulate", "train"]
+__all__ = ["Report", "RsdehazeError", "__version__", "batch", "dehaze_file", "info", "simulate", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -32,6 +32,9 @@ class Options:
     scale: Sequence[float] | None = None
     offset: Sequence[float] | None = None
     nodata: float | None = None
+    select: Sequence[str | int] | None = None
+    resolution: float | None = None
+    mask: PathOrUrl | None = None
 
     reference: PathOrUrl | None = None
     layers: bool = False
@@ -92,6 +95,8 @@ _RULES: dict[str, tuple[Any, str]] = {
     "scale": (lambda value: _numbers(value, 1e-30), "one positive number, or one per band"),
     "offset": (lambda value: _numbers(value, -1e30), "one number, or one per band"),
     "nodata": (float, "a number"),
+    "select": (lambda value: _items(value) or ("",), "a list of band names or positions"),
+    "resolution": (lambda value: _within(value, 1e-6, 1e7), "a positive number of metres"),
     "tile_size": (lambda value: int(_within(value, 1, math.inf)), "a positive number of pixels"),
     "workers": (lambda value: int(_within(value, 1, MOST_WORKERS)), f"a number from 1 to {MOST_WORKERS}"),
 }

@@ -35,6 +35,13 @@ scene = together(
     click.option("--offset", metavar="LIST", help="In reflectance. One, or one per band."),
     click.option("--nodata", metavar="NUMBER", help="Nodata value, in place of the file's."),
 )
+subset = together(
+    click.option(
+        "--select", metavar="LIST", help="Use only these bands, in this order: B02,B03,B04 or red,nir or 1,2."
+    ),
+    click.option("--resolution", metavar="METRES", help="Pixel size of the output. Default: the finest band's."),
+    click.option("--mask", metavar="FILE", help="Pixels where this raster is 0 or nodata are left alone."),
+)
 method = together(
     click.option("--method", default="auto", metavar="NAME", show_default=True, help="See `rsdehaze methods`."),
     click.option("--param", multiple=True, metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),

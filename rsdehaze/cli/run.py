@@ -15,6 +15,7 @@ from rsdehaze.cli.terminal import scene_text, working
 @click.argument("target")
 @options.method
 @options.scene
+@options.subset
 @click.option("--reference", metavar="FILE", help="A clear scene, to measure quality before and after.")
 @options.output
 @options.tiles

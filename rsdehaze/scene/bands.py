@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rsdehaze.errors import OptionError
 from rsdehaze.options import Options
 from rsdehaze.scene.header import BandHeader, Header
-from rsdehaze.scene.sensors import COMMON_NAMES, SENSORS, Sensor, find_sensor, simplified
+from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, SENSORS, Sensor, find_sensor, known_sensor, simplified
 
 Role = Literal["spectral", "cirrus", "vapour", "thermal", "alpha", "qa"]
 
@@ -22,10 +22,11 @@ SAME_BAND_RATIO = 1.04
 
 _NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
-_QUALITY_WORDS = {
+_WAVELENGTH_KEYS = ("wavelength", "central_wavelength_um", "center_wavelength")
+QUALITY_WORDS = {
     "qa", "qa10", "qa20", "qa60", "bqa", "qc", "quality", "scl", "class", "classes", "classification", "label",
-    "mask", "fmask", "msk", "datamask", "udm", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw", "snow",
-    "aot", "wvp", "tci", "opacity", "sza", "saa", "vza", "vaa", "zenith", "azimuth", "dem", "elevation",
+    "mask", "fmask", "msk", "datamask", "udm", "udm1", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw",
+    "snow", "aot", "wvp", "tci", "opacity", "sza", "saa", "vza", "vaa", "zenith", "azimuth", "dem", "elevation",
     "ndvi", "ndwi", "nbr", "evi", "vv", "vh",
 }  # fmt: skip
 
@@ -78,15 +79,19 @@ def identify_bands(header: Header, options: Options) -> BandSet:
         return BandSet(tuple(band for band in bands if band), _only(sensors))
 
     names = [band.description or "" for band in header.bands]
-    sensors = [sensor] if sensor else _possible_sensors(names)
+    stated = sensor or known_sensor(header.tags.get("", {}).get(SENSOR_TAG, ""))
+    sensors = [stated] if stated else _possible_sensors(names)
     bands = [
         _from_tags(band, name) or _from_name(name, sensors, "band description")
         for band, name in zip(header.bands, names, strict=True)
     ]
-    if sensor and not any(bands):
+    unnamed = [index for index, band in enumerate(bands) if band is None]
+    if sensor and unnamed and all(band is None or band.role == "qa" for band in bands):
         # GDAL calls the fourth band of any 8-bit file alpha, so only bands beyond four are taken at their word.
-        extra = count > 4 and header.bands[-1].colour == "alpha"
-        bands[: count - extra] = [_from_name(name, sensors, "--sensor") for name in sensor.stack(count - extra)]
+        if len(unnamed) > 4 and header.bands[unnamed[-1]].colour == "alpha":
+            unnamed.pop()
+        for index, name in zip(unnamed, sensor.stack(len(unnamed)), strict=True):
+            bands[index] = _from_name(name, sensors, "--sensor")
     # GDAL also calls the first three red, green and blue, so colours count only where no name says otherwise.
     named = any(band and band.wavelength_um for band in bands)
     return BandSet(
@@ -98,18 +103,29 @@ def identify_bands(header: Header, options: Options) -> BandSet:
     )
 
 
+def with_wavelength(header: BandHeader, band: Band) -> BandHeader:
+    """The header, saying the band's wavelength in GDAL's standard way and in no other."""
+    if band.wavelength_um is None:
+        return header
+    stale = (*_WAVELENGTH_KEYS, "wavelength_units")
+    tags = {domain: {k: v for k, v in items.items() if k.lower() not in stale} for domain, items in header.tags.items()}
+    tags.setdefault("IMAGERY", {})["CENTRAL_WAVELENGTH_UM"] = f"{band.wavelength_um:.10g}"
+    return replace(header, tags=tags)
+
+
 def _only(sensors: Sequence[Sensor]) -> str | None:
     return sensors[0].name if len(sensors) == 1 else None
 
 
-def _number(name: str) -> str | None:
+def band_number(name: str) -> str | None:
+    """B2, from any of B02, SR_B2 and band 2."""
     match = _NUMBERED.search(name)
     return f"B{match[1].upper()}" if match else None
 
 
 def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
     """The sensors that have all of these numbered bands, spelled this way."""
-    numbers = {number for name in names if (number := _number(name))}
+    numbers = {number for name in names if (number := band_number(name))}
     spelled = " ".join(names).upper()
     possible = {s.name: s for s in SENSORS if s.numbered and numbers and numbers <= set(s.wavelengths)}
     if re.search(r"\bS[RT]_B", spelled):
@@ -127,8 +143,8 @@ def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
         possible.pop("landsat-8", None)  # its B8 is panchromatic, and only ever comes in the full stack
     elif numbers == {"B1", "B2", "B3", "B4", "B5", "B7"}:
         return [possible["landsat-7"]]
-    if numbers and not possible.keys() - {"sentinel-2"} and re.search(r"BAND[ _]?\d", spelled):
-        return []  # "Band 1" to "Band 12" count layers; they are not Sentinel-2's names
+    if re.search(r"(?<!S[RT]_)BAND[ _]?\d", spelled):
+        return []  # "Band 1" to "Band 12" count layers; they are no sensor's names
     return list(possible.values())
 
 
@@ -136,13 +152,13 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
     words = re.findall(r"[a-z0-9]+", name.lower())
     if words == ["alpha"]:
         return Band(name, "alpha", None, found_from)
-    if _QUALITY_WORDS.intersection(words):
+    if QUALITY_WORDS.intersection(words):
         return Band(name, "qa", None, found_from)
     if match := _WAVELENGTH.search(name):
         return _at(name, match[1], found_from)
     if bare_numbers and re.fullmatch(r"\d*\.?\d+", name):
         return _at(name, name, found_from)
-    key = _number(name) or name.lower()
+    key = band_number(name) or name.lower()
     centres = [sensor.wavelengths[key] for sensor in sensors if key in sensor.wavelengths]
     if centres and max(centres) / min(centres) <= SAME_BAND_RATIO:
         return _at(name, centres[0], found_from)
@@ -154,7 +170,7 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
 
 def _from_tags(band: BandHeader, name: str) -> Band | None:
     tags = {key.lower(): value for domain in ("", "IMAGERY") for key, value in band.tags.get(domain, {}).items()}
-    for key in ("wavelength", "central_wavelength_um", "center_wavelength"):
+    for key in _WAVELENGTH_KEYS:
         if (match := re.match(r"\s*(\d*\.?\d+)", tags.get(key, ""))) and (
             found := _at(name or match[1], match[1], "wavelength metadata")
         ):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from rsdehaze.scene.sample import percentiles
 from rsdehaze.scene.validity import Pixels
 
 LEVEL_TAG = "RSDEHAZE_LEVEL"
+# In a header's `storage`: the product metadata that its level, scale and offset come from.
+STATED_BY = "STATED_BY"
 BLUE_UM, GREEN_UM, RED_UM, NIR_UM = 0.49, 0.56, 0.665, 0.84
 
 REFLECTANCE_SCALE = 1e-4
@@ -50,6 +52,11 @@ class Radiometry:
     @property
     def is_reflectance(self) -> bool:
         return self.level in ("toa", "sr")
+
+    def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
+        bands = replace(self.bands, bands=tuple(self.bands.bands[index] for index in indexes))
+        scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
+        return replace(self, bands=bands, scales=scales, offsets=offsets)
 
     def describe(self) -> dict[str, Any]:
         bands = zip(self.bands.bands, self.scales, self.offsets, strict=True)
@@ -132,10 +139,14 @@ def _stated_level(header: Header, bands: BandSet, options: Options) -> tuple[Lev
         return options.level, "--level"
     tags = {key.upper(): value for key, value in header.tags.get("", {}).items()}
     if tags.get(LEVEL_TAG) in LEVELS:
-        return LEVELS[LEVELS.index(tags[LEVEL_TAG])], f"the {LEVEL_TAG} tag"
+        return LEVELS[LEVELS.index(tags[LEVEL_TAG])], header.storage.get(STATED_BY, f"the {LEVEL_TAG} tag")
     for key in ("PROCESSING_LEVEL", "PRODUCT_TYPE"):
         if match := re.fullmatch(r"(?:LEVEL-|L|S2MSI)(1C|2A|2S[PR])", tags.get(key, "").upper()):
             return "toa" if match[1] == "1C" else "sr", f"the {key} tag"
+    return level_from_names(bands)
+
+
+def level_from_names(bands: BandSet) -> tuple[Level | None, str]:
     names = [band.name.upper() for band in bands.bands]
     if any(name.startswith("SR_B") or name == "SCL" for name in names):
         return "sr", "band names that only Level-2 products have"
@@ -170,10 +181,10 @@ def _reflectance_scaling(
     has_scale = options.scale is not None or bool((scales[spectral] != 1).any())
     has_offset = options.offset is not None or bool(offsets[spectral].any())
     is_sentinel_2 = bands.sensor == "sentinel-2"
-    count = len(scales)
+    count, stated_by = len(scales), header.storage.get(STATED_BY)
 
     if has_scale:
-        scaling = _Scaling(scales, offsets, "--scale" if options.scale else "the file's scale and offset")
+        scaling = _Scaling(scales, offsets, "--scale" if options.scale else stated_by or "the file's scale and offset")
     elif header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN:
         scaling = _Scaling(scales, offsets, "floating-point values in the range of reflectance")
     elif header.dtype.itemsize == 1:
@@ -192,7 +203,7 @@ def _reflectance_scaling(
 
     if is_sentinel_2 and not has_offset and np.allclose(scaling.scales[spectral], REFLECTANCE_SCALE):
         # A file that declares its scale is believed about its offset, unless the cirrus band shows otherwise.
-        believed = has_scale and options.scale is None and not bands.having("cirrus")
+        believed = has_scale and options.scale is None and (stated_by or not bands.having("cirrus"))
         if not believed and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
             advice = "No band is dark enough to rule out Sentinel-2's +1000 offset; if it has none, pass --offset 0."
             found_from = f"{scaling.found_from}, with the +1000 offset assumed"

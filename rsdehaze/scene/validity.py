@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.flags import flag_rule
 from tiling.grid import Window
 
 # No optical product stores real values this low; -9999 and -32768 are common undeclared fills.
 FILL_AT_OR_BELOW = -9999
 FILL_AT_OR_ABOVE = 1e30
+SENTINEL_2_SATURATED = 65535
 WHITES = (1.0, 255, 10000, 32767, 65535)
 
 
@@ -30,7 +32,7 @@ class Pixels:
 
 
 def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet) -> np.ndarray | None:
-    """Invalid are: masked and transparent pixels, nodata, non-finite values and undeclared fill.
+    """Invalid are: masked, transparent and flagged pixels, nodata, non-finite values and undeclared fill.
 
     Pure black and pure white say nothing about haze even where they are real, so they always count as fill
     and pass through. That needs no search for a collar, and so cannot depend on the tile.
@@ -38,8 +40,11 @@ def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None
     spectral = bands.having("spectral")
     excluded = [] if mask is None else [~mask]
     excluded += [values[index] == 0 for index in bands.having("alpha")]
+    excluded += [rule(values[index]) for index in bands.having("qa") if (rule := flag_rule(bands.bands[index].name))]
     eight_bit = values.dtype.itemsize == 1
     fills = {fill for fill in (nodata, None if eight_bit else 0) if fill is not None}
+    if bands.sensor == "sentinel-2":
+        fills.add(SENTINEL_2_SATURATED)
     faults: dict[int, np.ndarray] = {}
     ranges = {}
     for index in bands.having("spectral", "cirrus"):
@@ -76,6 +81,8 @@ def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None
 
 def _uniform_fills(dtype: np.dtype, count: int) -> list[float]:
     """Values that are fill when every band has them."""
+    if not count:
+        return []
     if dtype.itemsize == 1:
         return [0, np.iinfo(dtype).max]
     # In a band or two, 255 or 10000 is an ordinary measurement.

@@ -1,0 +1,113 @@
+"""The files of a product, in a folder or in an archive that is never unpacked."""
+
+import os
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from rsdehaze.errors import SourceError
+
+ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
+MOST_MEMBERS = 100_000
+# The largest real metadata, a Sentinel-2 tile's, is under 1 MiB.
+MOST_METADATA_BYTES = 8 * 2**20
+_BROKEN = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, RuntimeError, UnicodeError)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The folder `prefix` within the folder or archive `root`."""
+
+    root: Path
+    members: dict[str, str] | None = None
+    """An archive's files: the name as stored, by tidy name."""
+    prefix: str = ""
+
+    @classmethod
+    def archive(cls, path: Path) -> "Bundle":
+        with _reading(str(path)):
+            if _is_zip(path):
+                with zipfile.ZipFile(path) as zipped:
+                    names = [item.filename for item in zipped.infolist() if not item.is_dir()]
+            else:
+                with tarfile.open(path) as tarred:
+                    names = [item.name if item.isfile() else "" for item in islice(tarred, MOST_MEMBERS + 1)]
+        if len(names) > MOST_MEMBERS:
+            raise SourceError(f"{path} holds more than {MOST_MEMBERS:,} files, so it is not one product")
+        return cls(path, {posixpath.normpath(name.replace("\\", "/")): name for name in names if name})
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name, is_folder in self._entries if not is_folder]
+
+    @property
+    def folders(self) -> list[str]:
+        return [name for name, is_folder in self._entries if is_folder]
+
+    def inside(self, folder: str) -> "Bundle":
+        return replace(self, prefix=f"{self.prefix}{folder}/")
+
+    def shown(self, name: str = "") -> str:
+        return str(self.root / self.prefix / name)
+
+    def location(self, name: str) -> str:
+        """What GDAL opens."""
+        if self.members is None:
+            return self.shown(name)
+        return f"/vsi{'zip' if _is_zip(self.root) else 'tar'}/{self.root.absolute().as_posix()}/{self.prefix}{name}"
+
+    def on_disk(self, name: str) -> str:
+        return self.shown(name) if self.members is None else str(self.root)
+
+    def metadata(self, name: str) -> bytes:
+        most = MOST_METADATA_BYTES + 1
+        with _reading(self.shown(name)):
+            if self.members is None:
+                with Path(self.shown(name)).open("rb") as file:
+                    content = file.read(most)
+            elif _is_zip(self.root):
+                with zipfile.ZipFile(self.root) as zipped, zipped.open(self.members[self.prefix + name]) as member:
+                    content = member.read(most)
+            else:
+                with tarfile.open(self.root) as tarred:
+                    stream = tarred.extractfile(self.members[self.prefix + name])
+                    content = stream.read(most) if stream else b""
+        if len(content) == most:
+            raise SourceError(f"{self.shown(name)} is larger than the {most >> 20} MiB that metadata may take")
+        return content
+
+    @cached_property
+    def _entries(self) -> list[tuple[str, bool]]:
+        if self.members is None:
+            with _reading(self.shown()), os.scandir(self.shown()) as scan:
+                entries = {(entry.name, entry.is_dir()) for entry in scan}
+        else:
+            below = (name.removeprefix(self.prefix) for name in self.members if name.startswith(self.prefix))
+            entries = {(name.partition("/")[0], "/" in name) for name in below}
+        # macOS leaves "._B02.tif" beside "B02.tif", and __MACOSX in archives.
+        return sorted(entry for entry in entries if entry[0] and not entry[0].startswith((".", "__MACOSX")))
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVE_ENDINGS)
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _BROKEN as error:
+        first_line = str(error).partition("\n")[0].rstrip(":")
+        reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({first_line})"
+        raise SourceError(f"cannot read {name}: {reason}") from None
