@@ -8,11 +8,9 @@ from types import TracebackType
 from typing import Protocol
 
 import numpy as np
-from rasterio.enums import Resampling
 
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.scene.aligned import on_grid, same_grid
 from rsdehaze.scene.bands import BandSet, identify_bands, with_wavelength
 from rsdehaze.scene.exclusion import Exclusion, flag_rules, open_mask
 from rsdehaze.scene.header import Header
@@ -106,23 +104,6 @@ class Scene:
         exclusion = open_mask(mask, self.header)
         header = replace(self.header, files=self.header.files + exclusion.source.header.files)
         return replace(self, header=header, exclusions=(*self.exclusions, exclusion))
-
-    def aligned_to(self, grid: Header) -> "Scene":
-        """For reading on another scene's grid: warped to float32, with NaN where it is invalid or does not reach."""
-        if same_grid(self.header, grid):
-            return self
-
-        def warped(source: Source, resampling: Resampling) -> Source:
-            if isinstance(source, Raster):
-                return on_grid(source, grid, resampling)
-            assert isinstance(source, Stack)
-            parts = tuple(replace(part, source=warped(part.source, resampling)) for part in source.parts)
-            place = {"shape": grid.shape, "crs": grid.crs, "transform": grid.transform, "has_mask": False}
-            return Stack(replace(source.header, **place, dtype=np.dtype("float32"), nodata=np.nan), parts)  # type: ignore[arg-type]
-
-        source = warped(self.source, Resampling.bilinear)
-        exclusions = tuple(replace(one, source=warped(one.source, Resampling.nearest)) for one in self.exclusions)
-        return replace(self, source=source, header=source.header, exclusions=exclusions)
 
     def read(self, window: Window) -> Pixels:
         values, mask = self.source.read(window)

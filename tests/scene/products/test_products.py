@@ -283,16 +283,6 @@ def test_other_files_in_a_band_folder_are_mentioned_and_a_broken_band_is_not_ski
     refused(folder, "B03.tif")
 
 
-def test_a_product_can_be_read_on_another_grid(level_2a, tmp_path):
-    with (
-        opened(level_2a, select="B02,B05") as scene,
-        opened(write(tmp_path / "a.tif", hazy((64, 64)), transform=moved(0, 2))) as other,
-    ):
-        pixels, own = everything(scene.aligned_to(other.header)), everything(scene)
-    assert difference(pixels.values[0], own.values[0, :64, 2:66]) < 0.01
-    assert (pixels.valid == own.valid[:, :64, 2:66]).all()
-
-
 @given(
     st.binary(max_size=60)
     | st.lists(
