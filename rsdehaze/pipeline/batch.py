@@ -1,10 +1,9 @@
 """Many scenes in one process."""
 
-import csv
 import os
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +15,7 @@ from rsdehaze.report.document import Report
 from rsdehaze.scene.gdal import without_secrets
 from rsdehaze.scene.products.listing import is_mask_only, scene_name, scenes_in
 from rsdehaze.scene.staging import companions, geotiff_path, staged
+from rsdehaze.scene.tables import write_table
 
 SUMMARY = "summary.csv"
 
@@ -154,14 +154,5 @@ def _is_summary(path: Path) -> bool:
 
 
 def _write_summary(path: Path, outcomes: list[Outcome]) -> None:
-    with (
-        staged(path, [outcome.source for outcome in outcomes], overwrite=True) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        csv.writer(file).writerows([_COLUMNS, *(map(_cell, astuple(outcome)) for outcome in outcomes)])
-
-
-def _cell(value: str | float | None) -> str | float | None:
-    if isinstance(value, str):  # a spreadsheet would run these as formulas
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return None if value is None else round(value, 4)
+    with staged(path, [outcome.source for outcome in outcomes], overwrite=True) as draft:
+        write_table(draft, [asdict(outcome) for outcome in outcomes])

@@ -10,7 +10,7 @@ from typing import Any
 from rsdehaze.errors import TargetError
 from rsdehaze.options import Options
 from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import GDAL_SIDECARS, companions
+from rsdehaze.scene.staging import companions
 from rsdehaze.version import __version__
 
 FORMAT_VERSION = 1
@@ -60,8 +60,8 @@ class Receipt:
 def fingerprint(source: str, options: Options) -> str:
     """Changes with the version, the settings, and the path, size or time of any file that is read."""
     with Scene.open(source, options) as scene:
-        # Overviews and statistics appear when a GIS merely looks at a file, so of the latter only the effect counts.
-        files = [file for file in scene.header.files if not file.endswith(GDAL_SIDECARS[:3])]
+        # These appear when a GIS merely looks at a file. What an .aux.xml says of the bands counts through `said`.
+        files = [file for file in scene.header.files if not file.endswith((".ovr", ".aux.xml"))]
         header = scene.header
         said = [header.nodata, header.transform, [(b.description, b.scale, b.offset) for b in header.bands]]
     settings = {}

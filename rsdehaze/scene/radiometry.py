@@ -15,8 +15,8 @@ from rsdehaze.scene.sample import percentiles
 from rsdehaze.scene.validity import Pixels
 
 LEVEL_TAG = "RSDEHAZE_LEVEL"
-# In a header's `storage`: the product metadata that its level, scale and offset come from.
-STATED_BY = "STATED_BY"
+# In a header's `storage`: what a product's level, and its scale and offset, were taken from.
+LEVEL_FROM, SCALING_FROM = "LEVEL_FROM", "SCALING_FROM"
 BLUE_UM, GREEN_UM, RED_UM, NIR_UM = 0.49, 0.56, 0.665, 0.84
 
 REFLECTANCE_SCALE = 1e-4
@@ -139,7 +139,7 @@ def _stated_level(header: Header, bands: BandSet, options: Options) -> tuple[Lev
         return options.level, "--level"
     tags = {key.upper(): value for key, value in header.tags.get("", {}).items()}
     if tags.get(LEVEL_TAG) in LEVELS:
-        return LEVELS[LEVELS.index(tags[LEVEL_TAG])], header.storage.get(STATED_BY, f"the {LEVEL_TAG} tag")
+        return LEVELS[LEVELS.index(tags[LEVEL_TAG])], header.storage.get(LEVEL_FROM, f"the {LEVEL_TAG} tag")
     for key in ("PROCESSING_LEVEL", "PRODUCT_TYPE"):
         if match := re.fullmatch(r"(?:LEVEL-|L|S2MSI)(1C|2A|2S[PR])", tags.get(key, "").upper()):
             return "toa" if match[1] == "1C" else "sr", f"the {key} tag"
@@ -181,7 +181,7 @@ def _reflectance_scaling(
     has_scale = options.scale is not None or bool((scales[spectral] != 1).any())
     has_offset = options.offset is not None or bool(offsets[spectral].any())
     is_sentinel_2 = bands.sensor == "sentinel-2"
-    count, stated_by = len(scales), header.storage.get(STATED_BY)
+    count, stated_by = len(scales), header.storage.get(SCALING_FROM)
 
     if has_scale:
         scaling = _Scaling(scales, offsets, "--scale" if options.scale else stated_by or "the file's scale and offset")

@@ -13,7 +13,7 @@ from rsdehaze.scene.flags import flag_rule
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.products.product import Entry, Product
 from rsdehaze.scene.products.slow_raster import SlowRaster
-from rsdehaze.scene.radiometry import LEVEL_TAG, STATED_BY, level_from_names
+from rsdehaze.scene.radiometry import LEVEL_FROM, LEVEL_TAG, SCALING_FROM, level_from_names
 from rsdehaze.scene.raster import Raster
 from rsdehaze.scene.resample import at_resolution, same_footprint
 from rsdehaze.scene.selection import select_bands
@@ -59,7 +59,7 @@ def assemble(product: Product, name: str, options: Options) -> Assembled:
     tags = dict(product.tags)
     if identified.sensor:
         tags[SENSOR_TAG] = identified.sensor
-    if LEVEL_TAG not in tags and (level := level_from_names(identified)[0]) == "sr":
+    if LEVEL_TAG not in tags and (level := level_from_names(identified)[0]):
         tags[LEVEL_TAG] = level  # the band that shows it may be left out, or go to the side file
 
     with ExitStack() as opened:
@@ -151,11 +151,15 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
         for domain, items in finest.tags.items()
     }
     storage = {key: value for key, value in finest.storage.items() if key in ("DRIVER", "COMPRESSION")}
+    if product.stated_by:
+        storage[SCALING_FROM] = product.stated_by
+    if LEVEL_TAG in product.tags:
+        storage[LEVEL_FROM] = product.stated_by or "the names of the files"
     grid = replace(
         finest,
         name=name,
         tags={**shared, "": shared.get("", {}) | product.tags},
-        storage=storage | ({STATED_BY: product.stated_by} if product.stated_by else {}),
+        storage=storage,
         overviews=(),
         files=tuple(dict.fromkeys([*product.metadata, *on_disk, *(file for one in layers for file in one.own.files)])),
     )

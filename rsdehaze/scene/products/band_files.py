@@ -19,7 +19,7 @@ PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
 _SENSOR_HINTS = {
     "landsat-8": r"l[co]0[89]|l[co][89]\d{13}\w+|hls l30|landsat ?[89]",
     "landsat-7": r"le07|lt0[45]|l[et][457]\d{13}\w+|landsat ?[457]",
-    "sentinel-2": r"s2[a-d]?|sentinel ?2[a-d]?|hls s30|t\d\d[a-z]{3} \d{8}t\d{6}",
+    "sentinel-2": r"s2[a-d]|sentinel ?2[a-d]?|hls s30|t\d\d[a-z]{3} \d{8}t\d{6}",
 }
 _LEVEL_HINTS = {"sr": r"(?:msi)?l2a|l2s[pr]|hls", "toa": r"(?:msi)?l1c"}
 

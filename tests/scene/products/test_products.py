@@ -302,3 +302,9 @@ def test_any_metadata_parses_or_is_refused(content):
 @given(st.from_regex(r"[A-Za-z0-9 .-]{0,12}", fullmatch=True), st.sampled_from(list(products.S2_METRES)))
 def test_a_band_is_found_after_any_prefix(prefix, band):
     assert band_in_name(f"{prefix}_x_{band}").band == band
+
+
+def test_quality_bands_are_written_beside_the_output_in_their_own_type(level_2a, tmp_path):
+    rsdehaze.dehaze_file(level_2a, tmp_path / "out.tif", "dcp", select="B02,B04", report=False)
+    classes = read(tmp_path / "out.qa.tif")
+    assert classes.dtype == "uint8" and (classes[:, ::2, ::2] == read(next(level_2a.rglob("*SCL_20m.jp2")))).all()
