@@ -27,7 +27,8 @@ def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **
 
     def show(outcome: "Outcome") -> None:
         if outcome.status == "failed":
-            click.echo(f"Error: {outcome.source}: {outcome.message}", err=True)
+            subject = "" if outcome.source in outcome.message else f"{outcome.source}: "
+            click.echo(f"Error: {subject}{outcome.message}", err=True)
         elif verbose or (outcome.status != "skipped" and not quiet):
             click.echo(f"{outcome.status}: {outcome.source}: {outcome.message or outcome.target}")
 

@@ -62,7 +62,7 @@ class Scene:
                 made = assemble(product, os.fspath(location), options)
                 for source in (made.source, *made.extras.values()):
                     opened.callback(source.close)
-                scene = cls.of(made.source, options)
+                scene = cls.of(made.source, made.options)
                 scene = replace(scene, extras=made.extras, exclusions=made.exclusions, notes=made.notes, assembled=True)
             scene = scene.masked(options.mask)
             opened.pop_all()

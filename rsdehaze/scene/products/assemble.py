@@ -29,6 +29,8 @@ class Assembled:
     extras: dict[str, Stack]
     exclusions: tuple[Exclusion, ...]
     notes: tuple[str, ...]
+    options: Options
+    """Those that still apply to the source."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,15 @@ class _Layer:
 def assemble(product: Product, name: str, options: Options) -> Assembled:
     entries = _one_of_each(product.entries, options.resolution)
     identified = _identified(entries, product, name, options)
+    listed = [i for i, band in enumerate(identified.bands) if band.role != "qa" and not entries[i].optional]
+    if options.bands is not None and len(options.bands) == len(listed):
+        # Named before they are selected, so that --select can use the names.
+        given = identify_bands(_header_of([BandHeader()] * len(listed), name, {}), options)
+        for index, band in zip(listed, given.bands, strict=True):
+            own = entries[index].name if band.name.replace(".", "").isdecimal() else band.name
+            entries[index] = replace(entries[index], name=own, wavelength_um=band.wavelength_um)
+        options = replace(options, bands=None)
+        identified = _identified(entries, product, name, options)
     bands = identified.bands
     chosen, notes = _chosen(entries, bands, name, options)
     tags = dict(product.tags)
@@ -94,8 +105,11 @@ def _one_of_each(entries: list[Entry], resolution: float | None) -> list[Entry]:
 def _identified(entries: list[Entry], product: Product, name: str, options: Options) -> BandSet:
     """From all of the names, since B5 beside B8A is not B5 beside ST_B10."""
     headers = [with_wavelength(BandHeader(e.name), Band(e.name, wavelength_um=e.wavelength_um)) for e in entries]
-    header = Header(name, (1, 1), np.dtype("uint16"), tuple(headers), tags={"": product.tags})
-    return identify_bands(header, Options(sensor=options.sensor))
+    return identify_bands(_header_of(headers, name, product.tags), Options(sensor=options.sensor))
+
+
+def _header_of(bands: list[BandHeader], name: str, tags: dict[str, str]) -> Header:
+    return Header(name, (1, 1), np.dtype("uint16"), tuple(bands), tags={"": tags})
 
 
 def _chosen(
@@ -149,6 +163,7 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
     shared = {
         domain: {k: v for k, v in items.items() if all(one.own.tags.get(domain, {}).get(k) == v for one in light)}
         for domain, items in finest.tags.items()
+        if domain != "IMD"  # GDAL's copy of an MTL, which it would write out as a stray .IMD file
     }
     storage = {key: value for key, value in finest.storage.items() if key in ("DRIVER", "COMPRESSION")}
     if product.stated_by:
@@ -170,7 +185,8 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
         for layer in groups.get(QA_ENDING, [])
         if (rule := flag_rule(layer.entry.name))
     )
-    return Assembled(source, {end: _side(group, grid) for end, group in groups.items()}, exclusions, product.notes)
+    extras = {ending: _side(group, grid) for ending, group in groups.items()}
+    return Assembled(source, extras, exclusions, product.notes, options)
 
 
 def _shares_nodata(header: Header, nodata: float | None) -> bool:

@@ -106,6 +106,7 @@ def test_every_form_of_a_scene_gives_the_same_reflectance(tmp_path):
 def test_the_output_describes_itself(tmp_path, build):
     source = build(tmp_path)
     rsdehaze.dehaze_file(source, tmp_path / "out.tif", "dcp")
+    assert not list(tmp_path.glob("*.IMD"))
     before, after = rsdehaze.info(source), rsdehaze.info(tmp_path / "out.tif")
     for key in ("name", "role", "wavelength_um", "scale", "offset"):
         assert column(after, key) == pytest.approx(column(before, key))
@@ -308,3 +309,10 @@ def test_quality_bands_are_written_beside_the_output_in_their_own_type(level_2a,
     rsdehaze.dehaze_file(level_2a, tmp_path / "out.tif", "dcp", select="B02,B04", report=False)
     classes = read(tmp_path / "out.qa.tif")
     assert classes.dtype == "uint8" and (classes[:, ::2, ::2] == read(next(level_2a.rglob("*SCL_20m.jp2")))).all()
+
+
+def test_bands_names_the_files_of_a_folder_before_they_are_selected(tmp_path):
+    folder = band_folder(tmp_path, [f"band{number}.tif" for number in range(1, 5)], 64)
+    with opened(folder, bands="blue,green,red,nir", select="nir,red") as scene:
+        assert [band.description for band in scene.header.bands] == ["nir", "red"]
+        assert (everything(scene).values == hazy((64, 64))[[3, 2]]).all()
