@@ -12,6 +12,7 @@ from rsdehaze.version import __version__
 if TYPE_CHECKING:
     from rsdehaze.arrays.api import dehaze, estimate_haze
     from rsdehaze.arrays.opening import open_scene
+    from rsdehaze.pipeline.batch import batch
     from rsdehaze.pipeline.demo import landscape
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from rsdehaze.training.run import train
 
 _HOMES = {
+    "batch": "pipeline.batch",
     "dehaze_file": "pipeline.files",
     "simulate": "pipeline.simulate",
     "train": "training.run",
@@ -34,6 +36,7 @@ __all__ = [
     "Report",
     "RsdehazeError",
     "__version__",
+    "batch",
     "dehaze",
     "dehaze_file",
     "estimate_haze",
