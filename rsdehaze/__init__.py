@@ -10,6 +10,8 @@ from rsdehaze.errors import RsdehazeError
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
+    from rsdehaze.pipeline.benchmark import benchmark
+    from rsdehaze.pipeline.compare import compare
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -18,12 +20,14 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "dehaze_file": "pipeline.files",
+    "compare": "pipeline.compare",
+    "benchmark": "pipeline.benchmark",
     "simulate": "pipeline.simulate",
     "train": "training.run",
     "Report": "report.document",
     "info": "scene.describe",
 }
-__all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "info", "simulate", "train"]
+__all__ = ["Report", "RsdehazeError", "__version__", "benchmark", "compare", "dehaze_file", "info", "simulate", "train"]
 
 
 def __getattr__(name: str) -> Any:

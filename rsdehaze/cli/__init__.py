@@ -2,6 +2,8 @@
 
 import click
 
+from rsdehaze.cli.benchmark import benchmark
+from rsdehaze.cli.compare import compare
 from rsdehaze.cli.demo import demo
 from rsdehaze.cli.info import info
 from rsdehaze.cli.methods import methods
@@ -13,7 +15,8 @@ from rsdehaze.version import __version__
 
 
 @click.group(
-    commands=[run, info, methods, demo, simulate, train], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, info, methods, demo, simulate, train, compare, benchmark],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="rsdehaze")
 def cli() -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rsdehaze.metrics.windows import total
 from tiling.reduce import Sums
 
 
@@ -26,10 +27,6 @@ def spectral_sums(result: Tensor, reference: Tensor, valid: Tensor | None = None
         result, reference = (torch.where(valid, image, 0) for image in (result, reference))
     error = result - reference
     angle, defined = spectral_angle(result, reference)
-
-    def total(image: Tensor) -> np.ndarray:
-        return image.sum(-1).cpu().numpy().sum(-1, dtype="float64")
-
     return Sums.of(
         pixels=math.prod(result.shape[1:]) if valid is None else total(valid),
         reference=total(reference),

@@ -1,20 +1,24 @@
 """Another scene of the same ground, such as a clear reference, in the first scene's grid, bands and units."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rsdehaze.errors import SourceError
-from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.scene.aligned import on_grid
+from rsdehaze.options import Options
+from rsdehaze.scene.aligned import on_grid, same_grid
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
-from rsdehaze.scene.raster import Raster
 from rsdehaze.scene.source import Scene
 from tiling.grid import Window
 
 SAME_BAND_WITHIN = 0.04
+
+Opener = Callable[[Any, Options], Scene]
 
 
 @dataclass(frozen=True)
@@ -23,33 +27,42 @@ class Counterpart:
     radiometry: Radiometry
     bands: list[int]
     """Its band for each spectral band of the first scene."""
+    as_found: Radiometry
+    """Its radiometry on its own, before it was brought to the first scene's units."""
 
     @classmethod
-    def open(cls, location: PathOrUrl, header: Header, radiometry: Radiometry, options: Options) -> "Counterpart":
-        raster = Raster(location)
-        # What the user said of the first scene also holds for a file that is stored the same way.
-        alike = _storage(raster.header) == _storage(header)
-        options = options if alike else Options()
-        scene = Scene.of(raster, options)
-        own = scene.survey(options)[0]
-        aligned = on_grid(raster, header)
-        if aligned is not raster:
-            scene = replace(scene, source=aligned, header=aligned.header)
-        return cls.matched(scene, own, header, radiometry)
+    def open(
+        cls, location: Any, header: Header, radiometry: Radiometry, options: Options, opener: Opener | None = None
+    ) -> "Counterpart":
+        """`opener` makes a scene of `location`; the default is `Scene.open`."""
+        opener = opener or Scene.open
+        with opener(location, Options()) as plain:
+            # What the user said of the first scene also holds for a file that is stored the same way.
+            options = options if stored_alike(plain.header, header) else Options()
+        with ExitStack() as on_failure:
+            scene = on_failure.enter_context(opener(location, options))
+            counterpart = cls.matched(scene, scene.survey(options)[0], header, radiometry)
+            counterpart = replace(counterpart, scene=aligned_scene(scene, header))
+            on_failure.pop_all()
+        return counterpart
 
     @classmethod
     def matched(cls, scene: Scene, own: Radiometry, header: Header, radiometry: Radiometry) -> "Counterpart":
         """For a scene that is already on the grid of `header`."""
         bands = _matching_bands(radiometry.bands, scene.bands, scene.header.name)
-        if not (own.is_reflectance and radiometry.is_reflectance):
-            if own.is_reflectance != radiometry.is_reflectance and _storage(scene.header)[1:] != _storage(header)[1:]:
-                raise SourceError(
-                    f"{scene.header.name} is at level {own.level} and {header.name} at level {radiometry.level}, "
-                    "so their values cannot be compared; give both the same scale"
-                )
-            first, count = radiometry.bands.having("spectral")[0], len(own.scales)
-            own = replace(own, scales=(radiometry.scales[first],) * count, offsets=(radiometry.offsets[first],) * count)
-        return cls(scene, own, bands)
+        if (own.is_reflectance and radiometry.is_reflectance) or own.level == radiometry.level == "display":
+            return cls(scene, own, bands, own)
+        # Without a known scale, stored values can only be compared as they are.
+        ours, theirs = _storage(header)[1:], _storage(scene.header)[1:]
+        counts = not (own.is_reflectance or radiometry.is_reflectance)
+        if ours != theirs and not (counts and ours[1] == theirs[1] and not _different_depths(ours[0], theirs[0])):
+            raise SourceError(
+                f"{scene.header.name} holds {theirs[0]} at level {own.level} and {header.name} {ours[0]} at level "
+                f"{radiometry.level}, so their values cannot be compared; give both the same scale"
+            )
+        first, count = radiometry.bands.having("spectral")[0], len(own.scales)
+        shared = replace(own, scales=(radiometry.scales[first],) * count, offsets=(radiometry.offsets[first],) * count)
+        return cls(scene, shared, bands, own)
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """float32 working units (band, row, column), and where all of the bands are valid."""
@@ -64,6 +77,36 @@ class Counterpart:
         return image, None if pixels.valid is None else np.logical_and.reduce(pixels.valid[self.bands])
 
 
+class _Measurements:
+    """A scene as a source that is NaN wherever it is invalid, so that resampling mixes no fill into the ground."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.header = replace(scene.header, dtype=np.dtype("float32"), nodata=np.nan, has_mask=False)
+
+    def read(self, window: Window) -> tuple[np.ndarray, None]:
+        pixels = self._scene.read(window)
+        return pixels.values if pixels.valid is None else np.where(pixels.valid, pixels.values, np.float32("nan")), None
+
+    def close(self) -> None:
+        self._scene.source.close()
+
+
+def aligned_scene(scene: Scene, grid: Header) -> Scene:
+    if same_grid(scene.header, grid):
+        return scene
+    aligned = on_grid(_Measurements(scene), grid)
+    return replace(scene, source=aligned, header=aligned.header)
+
+
+def stored_alike(first: Header, second: Header) -> bool:
+    return _storage(first) == _storage(second)
+
+
+def _different_depths(first: np.dtype, second: np.dtype) -> bool:
+    return "f" not in (first.kind, second.kind) and (first.itemsize == 1) != (second.itemsize == 1)
+
+
 def _storage(header: Header) -> tuple:
     return [band.description for band in header.bands], header.dtype, {(b.scale, b.offset) for b in header.bands}
 
@@ -71,10 +114,20 @@ def _storage(header: Header) -> tuple:
 def _matching_bands(wanted: BandSet, offered: BandSet, name: str) -> list[int]:
     spectral, candidates = wanted.having("spectral"), offered.having("spectral")
     if wanted.wavelengths_known and offered.wavelengths_known:
-        found = {index: offered.nearest(wanted.bands[index].wavelength_um or 0, SAME_BAND_WITHIN) for index in spectral}
+        centres = {index: wanted.bands[index].wavelength_um or 0 for index in spectral}
+        found = {index: offered.nearest(centre, SAME_BAND_WITHIN) for index, centre in centres.items()}
+        # B08 is close enough to stand in for B8A, but not for both itself and B8A.
+        for index, match in found.items():
+            if match is not None and wanted.bands[index].wavelength_um != offered.bands[match].wavelength_um:
+                rival = wanted.nearest(offered.bands[match].wavelength_um or 0)
+                if rival is not None and rival != index and found.get(rival) == match:
+                    found[index] = None
         if missing := [wanted.bands[index].name for index, match in found.items() if match is None]:
             raise SourceError(f"{name} has no band to match {', '.join(missing)}")
         return [match for match in found.values() if match is not None]
+    by_name = {offered.bands[index].name: index for index in candidates}
+    if sorted(by_name) == sorted(wanted.bands[index].name for index in spectral):
+        return [by_name[wanted.bands[index].name] for index in spectral]
     if len(offered.bands) == len(wanted.bands):
         return spectral
     if len(candidates) != len(spectral):

@@ -1,0 +1,44 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from rasterio.crs import CRS
+from rasterio.transform import Affine
+from rasterio.warp import calculate_default_transform
+
+from rsdehaze.scene import aligned
+from rsdehaze.scene.header import BandHeader, Header
+from tests.support import TRANSFORM, clear, moved
+from tiling.grid import Window
+
+HEADER = Header(
+    "memory", (200, 264), np.dtype("uint16"), (BandHeader(),) * 4, 7, False, CRS.from_epsg(32633), TRANSFORM
+)
+
+
+@dataclass
+class InMemory:
+    values: np.ndarray
+    header: Header = HEADER
+
+    def read(self, window):
+        return self.values[:, *window.slices], None
+
+
+def test_nodata_in_one_band_stays_there_and_spreads_into_no_value():
+    values = np.full((4, 200, 264), 500, "uint16")
+    values[1, 20:40, 20:40] = 7
+    warped = aligned.on_grid(InMemory(values), replace(HEADER, transform=moved(0.3, 0.3))).read(Window(0, 0, 64, 64))[0]
+    assert np.isnan(warped).sum((1, 2)).tolist() == [0, 400, 0, 0]
+    assert warped[~np.isnan(warped)] == pytest.approx(500)
+
+
+@pytest.mark.parametrize("coarser", [0.5, 1, 3])
+def test_another_projection_does_not_depend_on_the_pieces(monkeypatch, coarser):
+    transform = calculate_default_transform(HEADER.crs, "EPSG:32632", 264, 200, *aligned.bounds(HEADER))[0]
+    grid = replace(HEADER, shape=(120, 120), crs=CRS.from_epsg(32632), transform=transform * Affine.scale(coarser))
+    source, window = aligned.on_grid(InMemory(clear()), grid), Window.whole(grid.shape)
+    whole = source.read(window)[0]
+    monkeypatch.setattr(aligned, "PIECE_VALUES", 4 * int(50 * max(1, coarser)) ** 2)
+    assert 0.3 < np.isfinite(whole).mean() < 1
+    np.testing.assert_allclose(source.read(window)[0], whole, atol=1)
