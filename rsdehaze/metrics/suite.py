@@ -55,7 +55,7 @@ class Suite:
                 return {}
             result, reference = (torch.where(valid, image, 0) for image in (result, reference))
         picture, wanted = self.picture, self.metrics
-        sums = {
+        sums: dict[str, Sums] = {
             name: structure_sums(result, reference, valid, picture.white, name)
             for name in ("ssim", "uiqi")
             if name in wanted

@@ -38,7 +38,7 @@ class Counterpart:
         opener = opener or Scene.open
         with opener(location, Options()) as plain:
             # What the user said of the first scene also holds for a file that is stored the same way.
-            options = options if stored_alike(plain.header, header) else Options()
+            options = options if _storage(plain.header) == _storage(header) else Options()
         with ExitStack() as on_failure:
             scene = on_failure.enter_context(opener(location, options))
             counterpart = cls.matched(scene, scene.survey(options)[0], header, radiometry)
@@ -97,10 +97,6 @@ def aligned_scene(scene: Scene, grid: Header) -> Scene:
         return scene
     aligned = on_grid(_Measurements(scene), grid)
     return replace(scene, source=aligned, header=aligned.header)
-
-
-def stored_alike(first: Header, second: Header) -> bool:
-    return _storage(first) == _storage(second)
 
 
 def _different_depths(first: np.dtype, second: np.dtype) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from rsdehaze.errors import RadiometryError
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.counterpart import Counterpart, Opener, stored_alike
+from rsdehaze.scene.counterpart import Counterpart, Opener
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.source import Scene
 from rsdehaze.scene.validity import Pixels
@@ -46,15 +46,17 @@ class Scored:
     def counterpart(self, location: object, options: Options, opener: Opener | None = None) -> "Scored":
         """Another scene in this one's grid, bands and units. The caller closes it."""
         other = Counterpart.open(location, self.scene.header, self.radiometry, options, opener)
-        header, found = other.scene.header, other.as_found
-        assumed = ["assumed" in radiometry.scaling_from for radiometry in (self.radiometry, found)]
-        if assumed[0] != assumed[1] and stored_alike(header, self.scene.header):
-            other.scene.source.close()
-            names = (self.scene.header.name, header.name)[:: 1 if assumed[0] else -1]
-            raise RadiometryError(
-                f"{names[0]} may have Sentinel-2's +1000 offset and {names[1]} has not; "
-                "pass --offset 0 if neither has, or declare the scale and offset in each file"
-            )
+        found = other.as_found
+        sides = (self.scene, self.radiometry), (other.scene, found)
+        for (doubted, one), (plain, another) in (sides, sides[::-1]):
+            # Haze alone can make this difference, unless a cirrus band shows the offset.
+            differ = offset_assumed(one) and one.scaling_from.startswith(f"{another.scaling_from},")
+            if differ and not one.bands.having("cirrus"):
+                other.scene.source.close()
+                raise RadiometryError(
+                    f"{doubted.header.name} may have Sentinel-2's +1000 offset and {plain.header.name} has not; "
+                    "pass --offset 0 if neither has, or declare the scale and offset in each file"
+                )
         return Scored(
             other.scene, other.radiometry, other.bands, self.meaning, _white(found, self.radiometry, self.scene)
         )
@@ -77,15 +79,20 @@ class Scored:
         if pixels.valid is None:
             return Reading(values, None, None)
         invalid, nodata = ~pixels.valid[self.bands], self.scene.header.nodata
+        blank = np.logical_and.reduce(invalid)
         if values.dtype.itemsize == 1:
-            return Reading(values, self._declared(pixels, values), invalid.all(0))
+            return Reading(values, self._declared(pixels, values), blank)
         # An undeclared zero in only some of the bands is clipping.
-        return Reading(values, invalid.all(0) | (invalid if nodata == 0 else invalid & (values != 0)).any(0), None)
+        return Reading(values, blank | (invalid if nodata == 0 else invalid & (values != 0)).any(0), None)
 
     def _declared(self, pixels: Pixels, values: np.ndarray) -> np.ndarray:
         missing = (values == self.scene.header.nodata).any(0)
         missing |= (pixels.values[self.scene.bands.having("alpha")] == 0).any(0)
         return missing if pixels.mask is None else missing | ~pixels.mask
+
+
+def offset_assumed(radiometry: Radiometry) -> bool:
+    return radiometry.scaling_from.endswith("offset assumed")
 
 
 def _white(found: Radiometry, units: Radiometry, first: Scene) -> float:

@@ -47,7 +47,7 @@ def test_a_collar_scores_as_the_scene_without_it(tmp_path):
         for margin in (0, 12):
             images = (np.pad(convert(image), ((0, 0), (margin, 0), (margin, 0))) for image in (hazy(), clear()))
             files = [write(tmp_path / f"{index}.tif", image, **stored) for index, image in enumerate(images)]
-            scores.append(compare(*files) | {"niqe": None})
+            scores.append(compare(*files) | {"niqe": 0})  # its patches start at the scene's corner
         assert numbers(scores[1]) == same(scores[0])
 
 
@@ -93,7 +93,7 @@ def test_counts_are_scored_as_stored_with_the_peak_of_the_reference(tmp_path):
 def test_a_finer_shifted_reference_is_aligned_over_the_overlap(tmp_path):
     ramp = np.add.outer(np.arange(200) * 8, np.arange(264) * 4) + np.arange(1, 5)[:, None, None] * 200
     fine = ramp[:, 50:, 64:].repeat(2, 1).repeat(2, 2).astype("uint16")
-    reference = write(tmp_path / "fine.tif", fine, transform=moved(50, 64) * Affine.scale(0.5))
+    reference = write(tmp_path / "fine.tif", fine, transform=Affine(5, 0, 500_640, 0, -5, 4_999_500))
     scores = compare(write(tmp_path / "a.tif", ramp.astype("uint16")), reference, metrics="psnr", tile_size=64)
     assert scores["references"][0]["pixels"] == 150 * 200 and scores["psnr"] > 85
 
@@ -106,7 +106,7 @@ def test_a_finer_shifted_reference_is_aligned_over_the_overlap(tmp_path):
         (clear(), {"transform": moved(900, 0)}, "does not overlap"),
         (clear()[:, :50], {"crs": None, "transform": None}, "cannot be aligned"),
         (clear() * 0, {"nodata": 0}, "share no valid pixel"),
-        (clear().astype("uint8"), UNNAMED, "cannot be compared"),
+        (clear().astype("uint8"), {"scale": None}, "cannot be compared"),
     ],
 )
 def test_a_reference_that_cannot_be_compared_is_refused(tmp_path, hazy_file, values, stored, message):
