@@ -49,6 +49,7 @@ def benchmark(
         Path(pairs, "pairs.csv"),
         *(file for p in listed for file in (p.hazy, p.clear, p.guide) if file),
     ]
+    inputs += [Path(contender.settings["weights"]) for contender in chosen if "weights" in contender.settings]
     if csv and each_csv and Path(csv).resolve() == Path(each_csv).resolve():
         raise OptionError("--csv and --each-csv must name different files")
     with ExitStack() as stack:

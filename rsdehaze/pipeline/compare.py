@@ -7,7 +7,7 @@ from os import PathLike
 from statistics import fmean
 from typing import Any
 
-from rsdehaze.errors import OptionError, SourceError
+from rsdehaze.errors import OptionError
 from rsdehaze.metrics.names import METRICS, pick_metrics
 from rsdehaze.options import Options
 from rsdehaze.pipeline.files import Progress
@@ -27,7 +27,9 @@ def scoring_options(given: dict[str, Any]) -> Options:
 def _scene(data: Any, options: Options) -> Scene:
     if isinstance(data, str | PathLike):
         return Scene.open(data, options)
-    raise SourceError(f"cannot compare a {type(data).__name__}; give a path or a URL")
+    from rsdehaze.arrays.source import scene_of
+
+    return scene_of(data, options)
 
 
 def compare(
@@ -41,6 +43,7 @@ def compare(
 ) -> dict[str, Any]:
     """Score `result` against one or more clear references; without one, by NIQE alone.
 
+    Each is a path, a URL, or an xarray or NumPy array.
     The keys are the chosen `metrics` (default: all), each the mean over the references. `references` lists each
     one's own scores. A score that is not defined is None, and `notes` says why. `options` are the scene and tile
     options of `rsdehaze run`. docs/metrics.md has the definitions.

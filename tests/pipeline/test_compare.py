@@ -81,6 +81,17 @@ def test_the_reference_is_matched_by_band_and_scaling(tmp_path, hazy_file, clear
     assert numbers(compare(hazy_file, other)) == same(compare(hazy_file, clear_file))
 
 
+def test_arrays_score_as_their_files(hazy_file, clear_file):
+    expected, lazy = same(compare(hazy_file, clear_file)), rsdehaze.open_scene(hazy_file)
+    assert numbers(compare(lazy, clear_file)) == expected
+    assert numbers(compare(hazy_file, rsdehaze.open_scene(clear_file))) == expected
+    assert numbers(compare(hazy(), clear(), bands=NAMES, scale=1e-4, offset=0)) == expected
+    assert numbers(compare(hazy() / 1e4, clear() / 1e4, bands=NAMES)) == expected
+    assert compare(lazy, lazy[:, 50:, 64:], metrics="psnr")["references"][0]["pixels"] == 150 * 200
+    with pytest.raises(RsdehazeError):
+        compare(hazy_file, 3)
+
+
 def test_counts_are_scored_as_stored_with_the_peak_of_the_reference(tmp_path):
     truth = write(tmp_path / "truth.tif", clear(), **UNNAMED)
     scores = [compare(write(tmp_path / "a.tif", clear() + rise, **UNNAMED), truth) for rise in (100, 1000)]
