@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rsdehaze.arrays.api import dehaze, estimate_haze
     from rsdehaze.arrays.opening import open_scene
     from rsdehaze.pipeline.batch import batch
+    from rsdehaze.pipeline.benchmark import benchmark
+    from rsdehaze.pipeline.compare import compare
     from rsdehaze.pipeline.demo import landscape
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "batch": "pipeline.batch",
     "dehaze_file": "pipeline.files",
+    "compare": "pipeline.compare",
+    "benchmark": "pipeline.benchmark",
     "simulate": "pipeline.simulate",
     "train": "training.run",
     "open_scene": "arrays.opening",
@@ -37,6 +41,8 @@ __all__ = [
     "RsdehazeError",
     "__version__",
     "batch",
+    "benchmark",
+    "compare",
     "dehaze",
     "dehaze_file",
     "estimate_haze",

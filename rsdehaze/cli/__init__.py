@@ -3,6 +3,8 @@
 import click
 
 from rsdehaze.cli.batch import batch
+from rsdehaze.cli.benchmark import benchmark
+from rsdehaze.cli.compare import compare
 from rsdehaze.cli.demo import demo
 from rsdehaze.cli.info import info
 from rsdehaze.cli.methods import methods
@@ -14,7 +16,7 @@ from rsdehaze.version import __version__
 
 
 @click.group(
-    commands=[run, batch, info, methods, demo, simulate, train],
+    commands=[run, batch, info, compare, methods, demo, simulate, train, benchmark],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="rsdehaze")
