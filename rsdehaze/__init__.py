@@ -10,6 +10,7 @@ from rsdehaze.errors import RsdehazeError
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
+    from rsdehaze.pipeline.detections import detections
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -18,12 +19,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "dehaze_file": "pipeline.files",
+    "detections": "pipeline.detections",
     "simulate": "pipeline.simulate",
     "train": "training.run",
     "Report": "report.document",
     "info": "scene.describe",
 }
-__all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "info", "simulate", "train"]
+__all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "detections", "info", "simulate", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import click
 
 from rsdehaze.cli.demo import demo
+from rsdehaze.cli.detections import detections
 from rsdehaze.cli.info import info
 from rsdehaze.cli.methods import methods
 from rsdehaze.cli.process import run_process
@@ -13,7 +14,8 @@ from rsdehaze.version import __version__
 
 
 @click.group(
-    commands=[run, info, methods, demo, simulate, train], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, info, methods, demo, simulate, train, detections],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="rsdehaze")
 def cli() -> None:
