@@ -1,26 +1,31 @@
-"""What the report needs from each tile, gathered while the tile is at hand."""
+"""What the report needs from each tile, gathered while the tile is at hand.
+
+A `Recorder` runs in the workers and turns each restored tile into a `Record`; a `Tally` adds those up.
+"""
 
 import math
-from dataclasses import dataclass, field
+import os
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.methods.haze import CLEAR, CORRECTED, TOO_THICK
+from rsdehaze.methods.haze import CLEAR, CORRECTED, TOO_THICK, Haze
 from rsdehaze.metrics.spectral import spectral_scores, spectral_sums
-from rsdehaze.ops.cells import CELL, floats, strips
+from rsdehaze.ops.cells import strips
 from rsdehaze.ops.encode import to_device
-from rsdehaze.pipeline.plan import Restored
+from rsdehaze.pipeline.plan import Plan, Restored
+from rsdehaze.pipeline.sketch import Canvas, Sketch, Sketcher, Truth
+from rsdehaze.pipeline.view import Lattice, View, both
 from rsdehaze.report.preview import Preview
 from rsdehaze.scene.counterpart import Counterpart
-from rsdehaze.scene.radiometry import Radiometry
 from tiling.grid import Window
 from tiling.reduce import Sums
 
-# Change is measured on every pixel of a scene up to this size, and on a lattice of about as many beyond it.
-CHANGE_PIXELS = 2**21
+# Change is measured on every pixel of a scene up to this size, and on a lattice of at most as many beyond it.
+CHANGE_PIXELS = 2**20
 HAZE_FREE_AMOUNT = 0.05
 
 
@@ -29,133 +34,152 @@ def lattice_step(region: Window, pixels: int) -> int:
     return math.ceil(math.sqrt(region.area / pixels)) | 1
 
 
-@dataclass
-class Tally:
-    sums: dict[str, Sums] = field(default_factory=dict)
-
-    def add(self, name: str, sums: Sums) -> None:
-        self.sums[name] = self[name] + sums
-
-    def merge(self, other: "Tally") -> None:
-        for name, sums in other.sums.items():
-            self.add(name, sums)
-
-    def __getitem__(self, name: str) -> Sums:
-        return self.sums.get(name, Sums())
-
-    def haze(self) -> dict[str, float | None]:
-        sums = self["haze"]
-        valid = float(sums["valid"])
-        names = ("mean_amount", "clear_fraction", "corrected_fraction", "opaque_cloud_fraction")
-        return {name: float(sums[name]) / valid if valid else None for name in names}
-
-    def metrics(self, radiometry: Radiometry, region: Window, with_reference: bool) -> dict[str, Any]:
-        names = [radiometry.bands.bands[index].name for index in radiometry.bands.having("spectral")]
-        change = {part: spectral_scores(self[part], names) for part in ("scene", "haze_free")}
-        metrics = {"kind": "change", "change": {**change, "pixel_step": lattice_step(region, CHANGE_PIXELS)}}
-        if with_reference:
-            metrics |= {
-                "kind": "quality",
-                "quality": {part: spectral_scores(self[part], names) for part in ("before", "after")},
-            }
-        return metrics
+@dataclass(frozen=True)
+class Record:
+    sums: dict[str, Sums]
+    sketch: Sketch | None
 
 
 @dataclass(frozen=True)
-class _View:
-    """Every `step`-th pixel of a window of a tile's core, before and after, in working units."""
+class Recorder:
+    """Pickles. Call it within `torch.inference_mode`, on tiles whose cores lie within the region."""
 
-    before: Tensor
-    after: Tensor
-    valid: Tensor | None
-    picks: tuple[slice, slice]
-    """Where the pixels lie in the padded window."""
+    names: list[str]
+    lattice: Lattice
+    reference: Counterpart | None
+    sketcher: Sketcher | None
+    circular: bool
+    """The reference is the method's own guide."""
+    estimator: str
+    """The method whose estimate of the haze is reported."""
 
     @classmethod
-    def of(cls, restored: Restored, window: Window, region: Window, step: int = 1) -> "_View":
-        patch, tile = restored.patch, restored.tile
-        first = window._replace(
-            top=window.top + (region.top - window.top) % step, left=window.left + (region.left - window.left) % step
-        )
-        padded, core = (_strided(first.relative_to(outer), step) for outer in (tile.padded, tile.core))
-        scale, offset = patch.scaling()
-        before, after = (
-            floats(values, patch.spectral).mul_(scale).add_(offset)
-            for values in (patch.values[:, *padded], restored.values[:, *core])
-        )
+    def of(cls, plan: Plan, region: Window, reference: Counterpart | None) -> "Recorder":
+        bands = plan.radiometry.bands
+        others = [os.path.realpath(other.scene.header.name) for other in (reference, plan.guide) if other]
         return cls(
-            before, after, None if patch.valid is None else patch.valid[:, *padded][patch.spectral].all(0), padded
+            [bands.bands[index].name for index in bands.having("spectral")],
+            Lattice(region, lattice_step(region, CHANGE_PIXELS)),
+            reference,
+            Sketcher.of(plan.radiometry, region) if plan.options.report else None,
+            circular=len(others) == 2 and others[0] == others[1],
+            estimator="dcp" if plan.judge else plan.choice.name,
         )
 
-    def nearest(self, cells: Tensor) -> Tensor:
-        """A coarse (cell row, cell column) field at these pixels."""
-        rows, columns = (
-            torch.arange(pick.start, max(pick.start, pick.stop), pick.step, device=cells.device) // CELL
-            for pick in self.picks
-        )
-        return cells[rows][:, columns]
+    @property
+    def active(self) -> bool:
+        """Without a report or a reference, nothing is measured."""
+        return bool(self.sketcher or self.reference)
+
+    def __call__(self, restored: Restored) -> Record:
+        sums: dict[str, Sums] = defaultdict(Sums)
+        if not self.active:
+            return Record({}, None)
+        core, device, planes = restored.tile.core, restored.values.device, 2 * len(self.names)
+        maps, truth = _maps(restored.haze) if restored.haze else None, self._truth(core, device)
+        for strip in strips(max(1, planes // self.lattice.step**2), core, device):
+            for name, part in _change_sums(View.of(restored, strip, self.lattice), maps).items():
+                sums[name] += part
+        if truth:
+            image, known = truth
+            for strip in strips(planes, core, device):
+                view, inside = View.of(restored, strip, Lattice(core)), strip.relative_to(core).slices
+                shared = both(view.valid, None if known is None else known[inside])
+                sums["before"] += spectral_sums(view.before, image[:, *inside], shared)
+                sums["after"] += spectral_sums(view.after, image[:, *inside], shared)
+        return Record(dict(sums), self.sketcher(restored, maps, truth) if self.sketcher else None)
+
+    def _truth(self, core: Window, device: torch.device) -> Truth | None:
+        if self.reference is None:
+            return None
+        image, known = self.reference.read(core)
+        return to_device(image, device), None if known is None else to_device(known, device)
 
 
-def _strided(window: Window, step: int) -> tuple[slice, slice]:
-    return slice(window.top, window.bottom, step), slice(window.left, window.right, step)
+def _maps(haze: Haze) -> Tensor:
+    amount = haze.amount
+    uncertainty = torch.full_like(amount, torch.nan) if haze.uncertainty is None else haze.uncertainty
+    return torch.cat([amount, uncertainty, haze.classes.float()])
 
 
-def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    return second if first is None else first if second is None else first & second
-
-
-def tally(restored: Restored, region: Window, reference: Counterpart | None) -> Tally:
-    result, haze, core = Tally(), restored.haze, restored.tile.core
-    bands, device = len(restored.patch.spectral), restored.values.device
-    step = lattice_step(region, CHANGE_PIXELS)
-    amount, classes = (haze.amount[0], haze.classes[0]) if haze else (None, None)
-    for strip in strips(max(1, 2 * bands // step**2), core, device):
-        view = _View.of(restored, strip, region, step)
-        result.add("scene", spectral_sums(view.after, view.before, view.valid))
-        if amount is not None and classes is not None:
-            local, kind = view.nearest(amount), view.nearest(classes)
-            valid = torch.ones_like(kind, dtype=torch.bool) if view.valid is None else view.valid
-            result.add(
-                "haze_free",
-                spectral_sums(view.after, view.before, valid & (local < HAZE_FREE_AMOUNT) & (kind != TOO_THICK)),
-            )
-            result.add("haze", _haze_sums(local, kind, valid))
-    if reference:
-        truth, known = (None if part is None else to_device(part, device) for part in reference.read(core))
-        assert truth is not None
-        for strip in strips(2 * bands, core, device):
-            view, inside = _View.of(restored, strip, region), strip.relative_to(core).slices
-            shared = _both(view.valid, None if known is None else known[inside])
-            result.add("before", spectral_sums(view.before, truth[:, *inside], shared))
-            result.add("after", spectral_sums(view.after, truth[:, *inside], shared))
-    return result
-
-
-def _haze_sums(amount: Tensor, classes: Tensor, valid: Tensor) -> Sums:
-    clear, corrected, opaque = (int(((classes == kind) & valid).sum()) for kind in (CLEAR, CORRECTED, TOO_THICK))
-    return Sums.of(
+def _change_sums(view: View, maps: Tensor | None) -> dict[str, Sums]:
+    valid = view.valid
+    scene = spectral_sums(view.after, view.before, valid)
+    moved = (view.after - view.before).abs_().amax(0) > 0
+    sums = {"scene": scene, "changed": Sums.of(pixels=_count(moved, valid))}
+    if maps is None:
+        return sums
+    amount, classes = view.nearest(maps[::2])
+    clear, corrected, opaque = (_count(classes == kind, valid) for kind in (CLEAR, CORRECTED, TOO_THICK))
+    sums["haze"] = Sums.of(
         valid=clear + corrected + opaque,
-        mean_amount=float((amount * valid).sum()),
+        mean_amount=float((amount if valid is None else torch.where(valid, amount, 0)).sum()),
         clear_fraction=clear,
         corrected_fraction=corrected,
         opaque_cloud_fraction=opaque,
     )
+    free = (amount < HAZE_FREE_AMOUNT) & (classes != TOO_THICK)
+    count = _count(free, valid)
+    if count:  # most strips are wholly hazy or wholly clear, and need no second look
+        whole = count == scene["pixels"]
+        sums["haze_free"] = scene if whole else spectral_sums(view.after, view.before, both(free, valid))
+    return sums
 
 
-def preview(restored: Restored, window: Window, region: Window, step: int) -> Preview:
-    """Every `step`-th pixel of `window`, which lies within the tile's core."""
-    view, haze = _View.of(restored, window, region, step), restored.haze
-    blank = torch.full_like(view.before[0], torch.nan)
-    fields = (None, None, None) if haze is None else (haze.amount, haze.uncertainty, haze.classes)
-    maps = torch.stack([blank if cells is None else view.nearest(cells[0]).float() for cells in fields])
-    planes = (view.before, view.after, maps)
-    before, after, (amount, uncertainty, classes) = (
-        (part if view.valid is None else part.masked_fill(~view.valid, torch.nan)).cpu().numpy() for part in planes
-    )
-    return Preview(before, after, amount, uncertainty, classes)
+def _count(marked: Tensor, valid: Tensor | None) -> int:
+    return int((marked if valid is None else marked & valid).count_nonzero())
 
 
-def preview_place(window: Window, region: Window, step: int) -> tuple[slice, slice]:
-    """Where `preview`'s pixels lie in the preview of the whole region."""
-    top, left, bottom, right = (int(np.ceil(edge / step)) for edge in window.relative_to(region))
-    return slice(top, bottom), slice(left, right)
+class Tally:
+    """The records of a region's tiles, added in any order, as the parts of a report."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._sums: dict[str, Sums] = defaultdict(Sums)
+        self._canvas = Canvas(recorder.sketcher) if recorder.sketcher else None
+
+    def add(self, record: Record) -> None:
+        for name, sums in record.sums.items():
+            self._sums[name] += sums
+        if self._canvas and record.sketch:
+            self._canvas.add(record.sketch)
+
+    def preview(self) -> Preview | None:
+        return self._canvas.preview() if self._canvas else None
+
+    def haze(self) -> dict[str, Any]:
+        sums = self._sums["haze"]
+        valid = float(sums["valid"])
+        names = ("mean_amount", "clear_fraction", "corrected_fraction", "opaque_cloud_fraction")
+        shares = {name: float(sums[name]) / valid if valid else None for name in names}
+        return {**shares, "estimated_by": self._recorder.estimator if valid else None}
+
+    def metrics(self) -> dict[str, Any] | None:
+        recorder = self._recorder
+        if not recorder.active:
+            return None
+        pixels = float(self._sums["scene"]["pixels"])
+        change = self._scores("scene", "haze_free") | {
+            "changed_fraction": float(self._sums["changed"]["pixels"]) / pixels if pixels else None,
+            "pixel_step": recorder.lattice.step,
+        }
+        metrics = {"kind": "change", "change": change, "mean_spectra": self._mean_spectra()}
+        if recorder.reference:
+            kind, key = ("circular", "agreement") if recorder.circular else ("quality", "quality")
+            metrics |= {"kind": kind, key: self._scores("before", "after")}
+        return metrics
+
+    def _scores(self, *parts: str) -> dict[str, Any]:
+        return {part: spectral_scores(self._sums[part], self._recorder.names) for part in parts}
+
+    def _mean_spectra(self) -> dict[str, list[float]]:
+        """All over the same pixels: those shared with the reference, if there are any."""
+        before, after, scene = (self._sums[part] for part in ("before", "after", "scene"))
+        if pixels := before["pixels"]:
+            base = before["reference"]
+            totals = {"before": base + before["error"], "after": base + after["error"], "reference": base}
+        elif pixels := scene["pixels"]:
+            totals = {"before": scene["reference"], "after": scene["reference"] + scene["error"]}
+        else:
+            return {}
+        return {name: (total / pixels).tolist() for name, total in totals.items()}

@@ -9,8 +9,11 @@ from typing import Any
 from rsdehaze.errors import SourceError
 from rsdehaze.options import PathOrUrl
 from rsdehaze.report.preview import Preview
+from rsdehaze.report.reading import NOT_RADIOMETRIC, against_reference
+from rsdehaze.scene.staging import beside
 
 FORMAT_VERSION = 1
+_SECTIONS = ("target", "settings", "scene", "haze", "metrics", "timings")
 
 
 def to_json(data: Any) -> str:
@@ -31,11 +34,29 @@ class Report(Mapping[str, Any]):
         try:
             data = json.loads(Path(path).read_bytes())
             newer = data["format_version"] > FORMAT_VERSION
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise SourceError(f"{path} is not an rsdehaze report: {error}") from None
         if newer:
             raise SourceError(f"{path} has report format {data['format_version']}, which needs a newer rsdehaze")
+        if missing := [key for key in _SECTIONS if key not in data]:
+            raise SourceError(f"{path} is not an rsdehaze report: it lacks {', '.join(missing)}")
         return cls(data)
+
+    def write_beside(self, output: Path) -> None:
+        """For out.tif, write out.report.json and out.report.html."""
+        for ending, text in ((".report.json", to_json(self.data)), (".report.html", self.html())):
+            # A path that is not valid Unicode is escaped, in a way that JSON reads back.
+            beside(output, ending).write_bytes(text.encode("utf-8", "backslashreplace"))
+
+    def html(self, standalone: bool = True) -> str:
+        """The visual report, as a whole document or as an element of another."""
+        from rsdehaze.report.page import render
+
+        # Through JSON, so that a score that overflowed is None here too.
+        return render(json.loads(to_json(self.data)), self.preview, standalone)
+
+    def _repr_html_(self) -> str:
+        return self.html(standalone=False)
 
     def __getitem__(self, key: str) -> Any:
         return self.data[key]
@@ -58,15 +79,18 @@ class Report(Mapping[str, Any]):
             f"{method} on {settings['device']}, {self['timings']['total_s']:.1f} s"
         ]
         if not settings["radiometric"]:
-            lines.append("This method enhances the picture: its output is not radiometric.")
+            lines.append(NOT_RADIOMETRIC)
         if haze["mean_amount"] is not None:
             lines.append(
                 f"Haze: mean amount {haze['mean_amount']:.2f}; {haze['corrected_fraction']:.0%} hazy, "
                 f"{haze['clear_fraction']:.0%} clear, {haze['opaque_cloud_fraction']:.0%} too thick to recover"
             )
-        if metrics and metrics["kind"] == "quality":
-            before, after = (_scores(metrics["quality"][part]) for part in ("before", "after"))
-            lines.append(f"Quality against the reference: {before} before; {after} after")
+        if scores := against_reference(metrics):
+            before, after = (_scores(scores[part]) for part in ("before", "after"))
+            label = "Quality against the reference"
+            if metrics["kind"] == "circular":
+                label = "Agreement with the method's own guide (not quality)"
+            lines.append(f"{label}: {before} before; {after} after")
         elif metrics:
             scene_change, clear_change = (_scores(metrics["change"][part]) for part in ("scene", "haze_free"))
             lines.append(f"Change from the input (not quality): {scene_change}; on haze-free ground: {clear_change}")
