@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rsdehaze.pipeline.benchmark import benchmark
     from rsdehaze.pipeline.compare import compare
     from rsdehaze.pipeline.demo import landscape
+    from rsdehaze.pipeline.detections import detections
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -27,6 +28,7 @@ _HOMES = {
     "dehaze_file": "pipeline.files",
     "compare": "pipeline.compare",
     "benchmark": "pipeline.benchmark",
+    "detections": "pipeline.detections",
     "simulate": "pipeline.simulate",
     "train": "training.run",
     "open_scene": "arrays.opening",
@@ -36,22 +38,7 @@ _HOMES = {
     "Report": "report.document",
     "info": "scene.describe",
 }
-__all__ = [
-    "Report",
-    "RsdehazeError",
-    "__version__",
-    "batch",
-    "benchmark",
-    "compare",
-    "dehaze",
-    "dehaze_file",
-    "estimate_haze",
-    "info",
-    "landscape",
-    "open_scene",
-    "simulate",
-    "train",
-]
+__all__ = ['Report', 'RsdehazeError', '__version__', 'batch', 'benchmark', 'compare', 'dehaze', 'dehaze_file', 'detections', 'estimate_haze', 'info', 'landscape', 'open_scene', 'simulate', 'train']
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from rsdehaze.cli.batch import batch
 from rsdehaze.cli.benchmark import benchmark
 from rsdehaze.cli.compare import compare
 from rsdehaze.cli.demo import demo
+from rsdehaze.cli.detections import detections
 from rsdehaze.cli.info import info
 from rsdehaze.cli.methods import methods
 from rsdehaze.cli.process import run_process
@@ -16,7 +17,7 @@ from rsdehaze.version import __version__
 
 
 @click.group(
-    commands=[run, batch, info, compare, methods, demo, simulate, train, benchmark],
+    commands=[run, batch, info, compare, methods, demo, simulate, train, benchmark, detections],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="rsdehaze")
