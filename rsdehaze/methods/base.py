@@ -17,10 +17,13 @@ from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.sample import MOST_VALUES_PER_BAND
 from rsdehaze.scene.validity import Pixels
-from tiling.grid import Window
+from tiling.grid import Window, split
 
 CPU = torch.device("cpu")
+# A survey's patch can be far larger than a tile, so work on its pixels goes piece by piece.
+SURVEY_PIECE = (512, 512)
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
 METHOD_OPTIONS = ("weights", "guide")
 
@@ -50,6 +53,18 @@ class Patch:
     @property
     def spectral(self) -> list[int]:
         return self.radiometry.bands.having("spectral")
+
+    @property
+    def whole(self) -> Window:
+        """All of the patch, counted from its own corner."""
+        return Window.whole(self.window.shape)
+
+    def part(self, window: Window) -> "Patch":
+        """A view of `window`, which is counted from this patch's corner."""
+        top, left = self.window.top, self.window.left
+        valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
+        place = Window(window.top + top, window.left + left, window.bottom + top, window.right + left)
+        return replace(self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide)
 
     def tensor(self, values: Any) -> Tensor:
         """Numbers, one or one per band, shaped to broadcast over this patch's images."""
@@ -101,6 +116,21 @@ class Survey:
     def gather(self, function: Callable[[Patch], Tensor]) -> Tensor:
         """`function`'s (plane, row, column) results for all patches, as (plane, 1, position)."""
         return side_by_side([function(patch) for patch in self.patches])
+
+    def pixels(self, function: Callable[[Patch, Window], Tensor]) -> Tensor:
+        """`function`'s (plane, row, column) results for windows of all patches, thinned to a bounded (plane, pixel)."""
+        step = 1 + 2 * (sum(patch.window.area for patch in self.patches) // (2 * MOST_VALUES_PER_BAND))
+        pieces = ((patch, window) for patch in self.patches for window in split(patch.whole, SURVEY_PIECE))
+        return torch.cat([function(patch, window).flatten(1)[:, ::step].clone() for patch, window in pieces], 1)
+
+    def values(self, bands: Sequence[int] | None = None) -> Tensor:
+        """The same `pixels` in working units; NaN where invalid."""
+
+        def measured(patch: Patch, window: Window) -> Tensor:
+            part = patch.part(window)
+            return part.image(bands).masked_fill_(part.weight(bands) == 0, torch.nan)
+
+        return self.pixels(measured)
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
         return Cells(*map(side_by_side, zip(*(patch.cells(bands).parts() for patch in self.patches), strict=True)))

@@ -13,6 +13,22 @@ BUILT_IN = {
     "physnet": "rsdehaze.methods.physnet:Physnet",
     "dcp": "rsdehaze.methods.dcp:BandwiseDarkChannel",
     "dcp-he": "rsdehaze.methods.dcp_he:HeDarkChannel",
+    "htm": "rsdehaze.methods.htm:HazeThicknessMap",
+    "hot": "rsdehaze.methods.hot:HazeOptimizedTransform",
+    "dos": "rsdehaze.methods.dos:DarkObjectSubtraction",
+    "cirrus": "rsdehaze.methods.cirrus:CirrusCorrection",
+    "cap": "rsdehaze.methods.cap:ColourAttenuation",
+    "haze-lines": "rsdehaze.methods.haze_lines:HazeLines",
+    "match": "rsdehaze.methods.match:Match",
+    "equalize": "rsdehaze.methods.equalize:Equalize",
+    "clahe": "rsdehaze.methods.clahe:Clahe",
+    "aclahe": "rsdehaze.methods.clahe:AdaptiveClahe",
+    "ssr": "rsdehaze.methods.retinex:SingleScaleRetinex",
+    "msr": "rsdehaze.methods.retinex:MultiScaleRetinex",
+    "msrcr": "rsdehaze.methods.retinex:ColourRestoringRetinex",
+    "homomorphic": "rsdehaze.methods.homomorphic:Homomorphic",
+    "white-balance": "rsdehaze.methods.white_balance:WhiteBalance",
+    "weather": "rsdehaze.methods.weather:Weather",
 }
 AUTO_SUMMARY = "physnet where the bands' wavelengths are known, otherwise dcp"
 

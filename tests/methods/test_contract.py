@@ -12,7 +12,7 @@ from rsdehaze.methods.registry import BUILT_IN, method_class
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job
 from rsdehaze.scene.source import Scene
-from tests.support import NAMES, TRANSFORM, difference, hazy, run, write
+from tests.support import NAMES, TRANSFORM, clear, difference, hazy, run, write
 from tiling.grid import Window
 
 pytestmark = pytest.mark.parametrize("method", BUILT_IN)
@@ -24,6 +24,12 @@ class Case:
     def __init__(self, method, folder, shape=(200, 264)):
         self.values, self.names, self.options = hazy(shape), NAMES, {}
         self.method, self.folder = method, folder
+        if method == "cirrus":
+            cirrus = 10 + 200 * (1 + np.sin(np.indices(shape).sum(0) / 60))[None]
+            self.values = np.concatenate([self.values + 2 * cirrus, cirrus]).astype("uint16")
+            self.names = (*NAMES, "B10")
+        if "guide" in method_class(method).takes:
+            self.options["guide"] = write(folder / "guide.tif", clear(shape))
 
     def file(self, values=None, **stored):
         return write(self.folder / "in.tif", self.values if values is None else values, names=self.names, **stored)

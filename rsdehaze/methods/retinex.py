@@ -1,0 +1,103 @@
+"""Centre/surround retinex."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from torch import Tensor
+
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+from rsdehaze.methods.dcp_he import grey
+from rsdehaze.methods.picture import PEDESTAL, Picture, logarithm
+from rsdehaze.ops.curves import band_quantiles
+from rsdehaze.ops.gaussian import Gaussian
+from tiling.grid import Window
+
+# The halo is three of these, and memory grows with its square.
+MOST_SIGMA = 300
+# A band with less contrast than this, in natural logarithms, is flat; stretching it further would show only rounding.
+LEAST_SPAN = 0.02
+
+
+@dataclass(frozen=True)
+class _Retinex(Method):
+    radiometric: ClassVar[bool] = False
+
+    tail: float = parameter(1.0, "percent of each band that the final stretch clips at each end", 0, 20)
+
+    @property
+    def sigmas(self) -> tuple[float, ...]:
+        raise NotImplementedError
+
+    def prepare(self, survey: Survey) -> Restorer:
+        picture = Picture.of(survey)
+        sample = picture.sample(survey, partial(self._response, picture))
+        low, high = band_quantiles(sample, self.tail / 100, 1 - self.tail / 100)
+        span = (high - low).clamp_min(LEAST_SPAN)
+        enhance = partial(self._enhance, picture, ((low + high - span) / 2).tolist(), span.tolist())
+        widest = Gaussian(max(self.sigmas))
+        return picture.restorer(enhance, widest.reach, widest.step)
+
+    def _response(self, picture: Picture, patch: Patch, window: Window) -> Tensor:
+        response = logarithm(picture.read(patch, window)[0])
+        for sigma in self.sigmas:
+            response.sub_(logarithm(picture.surround(patch, window, sigma)), alpha=1 / len(self.sigmas))
+        return response
+
+    def _enhance(self, picture: Picture, low: list[float], span: list[float], patch: Patch, window: Window) -> Tensor:
+        return self._response(picture, patch, window).sub_(patch.tensor(low)).div_(patch.tensor(span))
+
+
+@dataclass(frozen=True)
+class SingleScaleRetinex(_Retinex):
+    """Single-scale retinex: each band against its Gaussian surround.
+
+    Jobson, Rahman and Woodell (1997), stretched from black to white:
+
+        R = log I - log(G_sigma * I)
+    """
+
+    sigma: float = parameter(80.0, "standard deviation of the surround, in pixels", 1, MOST_SIGMA)
+
+    @property
+    def sigmas(self) -> tuple[float, ...]:
+        return (self.sigma,)
+
+
+@dataclass(frozen=True)
+class MultiScaleRetinex(_Retinex):
+    """Multi-scale retinex: the mean of three single-scale ones.
+
+    Jobson, Rahman and Woodell (1997), stretched from black to white:
+
+        R = mean_i(log I - log(G_sigma_i * I))
+    """
+
+    fine: float = parameter(15.0, "standard deviation of the first surround, in pixels", 1, MOST_SIGMA)
+    medium: float = parameter(80.0, "of the second", 1, MOST_SIGMA)
+    wide: float = parameter(250.0, "of the third", 1, MOST_SIGMA)
+
+    @property
+    def sigmas(self) -> tuple[float, ...]:
+        return self.fine, self.medium, self.wide
+
+
+@dataclass(frozen=True)
+class ColourRestoringRetinex(MultiScaleRetinex):
+    """Multi-scale retinex with colour restoration.
+
+    Jobson, Rahman and Woodell (1997), stretched from black to white, which absorbs their other constants:
+
+        R_b = MSR_b log(alpha I_b / sum(I))
+
+    All spectral bands take part, and the sum is three times their mean, so that alpha suits any number of them.
+    """
+
+    alpha: float = parameter(125.0, "the smaller, the stronger the restoration", 4, 1000)
+
+    def _response(self, picture: Picture, patch: Patch, window: Window) -> Tensor:
+        image, weight = picture.read(patch, window)
+        total = 3 * grey(image.add_(PEDESTAL) * weight, weight).clamp_min(PEDESTAL)
+        # A factor below zero would turn a very dark band into its negative.
+        restoration = image.mul_(self.alpha / total).log_().clamp_min_(0)
+        return super()._response(picture, patch, window).mul_(restoration)
