@@ -12,6 +12,7 @@ from rsdehaze.methods.needs import colour_bands
 from rsdehaze.methods.other_bands import ColourInversion
 from rsdehaze.methods.picture import Picture
 from rsdehaze.ops import filters
+from rsdehaze.ops.cells import strips
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
@@ -60,11 +61,16 @@ class HazeLines(Method):
         self, inversion: ColourInversion, light: list[float], ends: Tensor, trust: Tensor, patch: Patch
     ) -> Tensor:
         rgb, airlight = inversion.picture.bands, patch.tensor(light)
-        image, weight = patch.image(rgb), patch.weight(rgb).amin(0, keepdim=True)
-        line, distance = _polar(image - airlight)
-        rough = distance / ends.to(image.device)[line].clamp_min(1e-6)
-        rough = torch.maximum(rough, 1 - (image / airlight).amin(0)).clamp_(self.t0, 1)
-        transmission = inversion.refined(patch, rough[None], weight * trust.to(image.device)[line], self.radius)
+        ends, trust = ends.to(airlight.device), trust.to(airlight.device)
+        rough, weight = airlight.new_empty((2, 1, *patch.window.shape))
+        for strip in strips(len(rgb), patch.whole, airlight.device):
+            part = patch.part(strip)
+            image = part.image(rgb)
+            line, distance = _polar(image - airlight)
+            least = 1 - (image / airlight).amin(0)
+            rough[0, *strip.slices] = torch.maximum(distance / ends[line].clamp_min(1e-6), least).clamp_(self.t0, 1)
+            weight[0, *strip.slices] = part.weight(rgb).amin(0) * trust[line]
+        transmission = inversion.refined(patch, rough, weight, self.radius)
         # With no whole colour in reach there is no estimate.
         transmission.masked_fill_(filters.maximum(weight, self.radius) == 0, 1)
         return inversion.restore(patch, transmission.clamp_(self.t0, 1))

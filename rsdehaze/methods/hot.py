@@ -21,6 +21,8 @@ from rsdehaze.scene.header import Header
 # A window of five cells nearly always holds dark ground, so its darkest blue ranks the haze.
 DARK_RADIUS_CELLS = 2
 CURVE_LEVELS = 256
+# Cells beyond this are cloud or roofs, and lose no more than the rest.
+THICKEST_QUANTILE = 0.995
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,13 @@ class HazeOptimizedTransform(Method):
         hazy = hot >= start
         levels, edges = lower_envelope(hot[hazy], minima[:, hazy])
         rise = falling(survey, (edges - band_quantiles(minima[:, clear], ENVELOPE_QUANTILE)).cummax(0).values)
-        span = max(float(levels[-1]) - start, 1e-4)
+        # The last level is the middle of its pixels; beyond it the haze goes on rising in proportion.
+        reached = max(float(levels[-1]) - start, 1e-4)
+        span = max(float(band_quantiles(hot[None], THICKEST_QUANTILE)) - start, reached)
+        knots = [start, *levels.tolist(), start + span]
+        rise = torch.cat([rise, rise[-1:] * span / reached])
         grid = np.linspace(start, start + span, CURVE_LEVELS)
-        curves = np.array([np.interp(grid, [start, *levels.tolist()], [0, *band]) for band in rise.T.tolist()])
+        curves = np.array([np.interp(grid, knots, [0, *band]) for band in rise.T.tolist()])
         facts = {"clear_line_degrees": math.degrees(theta), "clear_hot": start, "most_removed": rise[-1].tolist()}
         return Restorer(partial(self._restore, pair, theta, start, span, curves), (self.radius + 1) * CELL, facts=facts)
 

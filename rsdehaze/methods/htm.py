@@ -19,7 +19,7 @@ from rsdehaze.scene.header import Header
 # Haze stands out from the ground only in visible light.
 LONGEST_UM = 0.7
 # The map's blocks that rise furthest over their surroundings are bright objects.
-ORDINARY_SHARE = 0.7
+ORDINARY_SHARE = 0.9
 
 
 @dataclass(frozen=True)

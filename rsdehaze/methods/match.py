@@ -100,7 +100,7 @@ class Match(Method):
             )
         if self.mode == "histogram":
             fits = [_matching_curve(*(band.numpy() for band in bands)) for bands in zip(values, guide, strict=True)]
-            return Restorer(partial(_through_curves, *(np.array(part) for part in zip(*fits, strict=True))))
+            return Restorer(partial(_through_curves, fits))
 
         pairs = [_Pair.of(patch) for patch in survey.patches]
 
@@ -156,11 +156,11 @@ def _matching_curve(values: np.ndarray, guide: np.ndarray) -> tuple[float, float
     (own, own_counts), (wanted, counts) = (np.unique(band[shared], return_counts=True) for band in (values, guide))
     change = np.interp(own_counts.cumsum(), counts.cumsum(), wanted) - own
     span = max(float(own[-1] - own[0]), 1e-6)
-    return own[0], span, np.interp(np.linspace(own[0], own[0] + span, CURVE_LEVELS), own, change)
+    return float(own[0]), span, np.interp(np.linspace(own[0], own[0] + span, CURVE_LEVELS), own, change)
 
 
-def _through_curves(starts: np.ndarray, spans: np.ndarray, changes: np.ndarray, patch: Patch) -> Tensor:
+def _through_curves(fits: list[tuple[float, float, np.ndarray]], patch: Patch) -> Tensor:
     image = patch.image()
-    for band, start, span, change in zip(image.split(1), starts, spans, changes, strict=True):
-        band += look_up(image.new_tensor(change[None]), (band - float(start)) / float(span))
+    for band, (start, span, change) in zip(image.split(1), fits, strict=True):
+        band += look_up(image.new_tensor(change[None]), (band - start) / span)
     return image

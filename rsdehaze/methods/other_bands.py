@@ -43,5 +43,6 @@ class ColourInversion:
     def restore(self, patch: Patch, transmission: Tensor) -> Tensor:
         image = patch.image()
         for band, airlight, exponent in zip(image, patch.tensor(self.airlight), self.exponents, strict=True):
-            band.copy_(recover(band, airlight, transmission[0] ** exponent))
+            if exponent:
+                band.copy_(recover(band, airlight, transmission[0] ** exponent))
         return image

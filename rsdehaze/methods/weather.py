@@ -67,9 +67,10 @@ class Weather(Method):
 def _recognised(sample: Tensor) -> str:
     red, green, blue = sample.nanmean(1).tolist()
     least = sample.amin(0, keepdim=True)
-    if red > green > blue and red - blue > SAND_CAST * red:
+    shadows = band_quantiles(sample, 0.02)[0]
+    if red > green > blue and red - blue > SAND_CAST * red and shadows[0] > VEILED_SHADOWS:
         return "sand"
-    if float(band_quantiles(least, 0.02)) > VEILED_SHADOWS:
+    if shadows.min() > VEILED_SHADOWS:
         return "fog"
     return "snow" if float(band_quantiles(least, 1 - SNOW_SHARE)) > SNOW_WHITE else "rain"
 

@@ -73,6 +73,19 @@ def test_the_stored_type_survives_and_changes_nothing(method, tmp_path, dtype):
     assert np.percentile(np.abs(result / scale - case.run()), share) <= 2
 
 
+@pytest.mark.parametrize("fault", ["flat", "empty band"])
+def test_a_scene_with_nothing_to_measure_is_not_ruined(method, tmp_path, fault):
+    case = Case(method, tmp_path, (40, 50))
+    values = (case.values / 1e4).astype("float32")
+    if fault == "flat":
+        values[:] = values[:, :1, :1]
+    else:
+        values[0] = np.nan
+    result = case.run(values, scale=1)
+    assert np.array_equal(np.isfinite(result), np.isfinite(values))
+    assert np.nanmin(result) >= 0 and np.nanmax(result) < 3
+
+
 def test_georeferencing_survives_and_the_method_is_recorded(method, tmp_path):
     case = Case(method, tmp_path, (40, 40))
     report = rsdehaze.dehaze_file(case.file(), tmp_path / "out.tif", method, **case.options)
