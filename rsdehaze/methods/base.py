@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.methods.haze import Haze
-from rsdehaze.ops.cells import CELL, Cells, floats, pool
+from rsdehaze.ops.cells import CELL, Cells, floats, pool, strips
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
@@ -66,6 +66,11 @@ class Patch:
         place = Window(window.top + top, window.left + left, window.bottom + top, window.right + left)
         return replace(self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide)
 
+    def stripwise(self, function: Callable[["Patch"], Tensor]) -> Tensor:
+        """`function(self)` for a function of single pixels, whose temporaries then stay small."""
+        parts = strips(len(self.values), self.whole, self.values.device)
+        return torch.cat([function(self.part(strip)) for strip in parts], 1)
+
     def tensor(self, values: Any) -> Tensor:
         """Numbers, one or one per band, shaped to broadcast over this patch's images."""
         return torch.as_tensor(values, dtype=torch.float32, device=self.values.device).reshape(-1, 1, 1)
@@ -82,7 +87,7 @@ class Patch:
         """Pixels in working units; 0 where invalid."""
         scale, offset = self.scaling(bands)
         image = floats(self.values, bands or self.spectral).mul_(scale).add_(offset)
-        return image if self.valid is None else torch.where(self.valid[list(bands or self.spectral)], image, 0)
+        return image if self.valid is None else image.masked_fill_(~self.valid[list(bands or self.spectral)], 0)
 
     def weight(self, bands: Sequence[int] | None = None) -> Tensor:
         """1 where valid, else 0. If all pixels are valid it has a single plane."""

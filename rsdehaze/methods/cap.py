@@ -46,10 +46,13 @@ class ColourAttenuation(Method):
         return Restorer(restore, self.patch // 2 + 2 * self.radius, facts={"airlight": airlight})
 
     def _depth(self, picture: Picture, patch: Patch) -> tuple[Tensor, Tensor]:
-        image, weight = picture.read(patch, patch.whole)
-        value = image.amax(0, keepdim=True)
-        saturation = (value - image.amin(0)) / value.clamp_min(1e-6)
-        depth = THETA[0] + THETA[1] * value + THETA[2] * saturation
+        def planes(part: Patch) -> Tensor:
+            image, weight = picture.read(part, part.whole)
+            value = image.amax(0, keepdim=True)
+            saturation = (value - image.amin(0)) / value.clamp_min(1e-6)
+            return torch.cat([THETA[0] + THETA[1] * value + THETA[2] * saturation, weight])
+
+        depth, weight = patch.stripwise(planes).split(1)
         return filters.valid_minimum(depth, weight, self.patch // 2), weight
 
     def _restore(self, inversion: ColourInversion, patch: Patch) -> Tensor:

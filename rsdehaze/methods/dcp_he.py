@@ -48,14 +48,26 @@ class HeDarkChannel(Method):
         return Restorer(partial(self._restore, airlight), halo, align, {"airlight": airlight})
 
     def _restore(self, airlight: list[float], patch: Patch) -> Tensor:
-        image, weight, light = patch.image(), patch.weight(), patch.tensor(airlight)
-        dark = torch.stack([dark_channel(image / light, weight, radius) for radius in self._radii]).mean(0)
-        transmission, known = 1 - self.omega * dark, weight.amax(0, keepdim=True)
+        light = patch.tensor(airlight)
+
+        def planes(part: Patch) -> Tensor:
+            image, weight = part.image(), part.weight()
+            least = dark_channel(image / light, weight, 0)
+            return torch.cat([least, grey(image, weight), weight.amax(0, keepdim=True)])
+
+        least, guide, known = patch.stripwise(planes).split(1)
+        transmission = torch.ones_like(least)
+        for radius in self._radii:
+            transmission.sub_(dark_channel(least, known, radius), alpha=self.omega / self.scales)
         if self.refine == "guided":
-            transmission = filters.guided(grey(image, weight), transmission, known, self.radius, self.epsilon)
+            transmission = filters.guided(guide, transmission, known, self.radius, self.epsilon)
         elif self.refine == "gaussian":
             transmission = Gaussian(self.sigma).of(transmission, known)
-        return recover(image, light, transmission.clamp_min_(self.t0))
+        transmission.clamp_min_(self.t0)
+        image = patch.image()
+        for band, own in zip(image, light, strict=True):
+            band.copy_(recover(band, own, transmission[0]))
+        return image
 
 
 def grey(image: Tensor, weight: Tensor) -> Tensor:

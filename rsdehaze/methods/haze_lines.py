@@ -12,7 +12,6 @@ from rsdehaze.methods.needs import colour_bands
 from rsdehaze.methods.other_bands import ColourInversion
 from rsdehaze.methods.picture import Picture
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import strips
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
@@ -62,14 +61,14 @@ class HazeLines(Method):
     ) -> Tensor:
         rgb, airlight = inversion.picture.bands, patch.tensor(light)
         ends, trust = ends.to(airlight.device), trust.to(airlight.device)
-        rough, weight = airlight.new_empty((2, 1, *patch.window.shape))
-        for strip in strips(len(rgb), patch.whole, airlight.device):
-            part = patch.part(strip)
+
+        def planes(part: Patch) -> Tensor:
             image = part.image(rgb)
             line, distance = _polar(image - airlight)
-            least = 1 - (image / airlight).amin(0)
-            rough[0, *strip.slices] = torch.maximum(distance / ends[line].clamp_min(1e-6), least).clamp_(self.t0, 1)
-            weight[0, *strip.slices] = part.weight(rgb).amin(0) * trust[line]
+            rough = torch.maximum(distance / ends[line].clamp_min(1e-6), 1 - (image / airlight).amin(0))
+            return torch.stack([rough.clamp_(self.t0, 1), part.weight(rgb).amin(0) * trust[line]])
+
+        rough, weight = patch.stripwise(planes).split(1)
         transmission = inversion.refined(patch, rough, weight, self.radius)
         # With no whole colour in reach there is no estimate.
         transmission.masked_fill_(filters.maximum(weight, self.radius) == 0, 1)

@@ -37,5 +37,5 @@ class Homomorphic(Method):
 
     def _enhance(self, picture: Picture, means: list[float], patch: Patch, window: Window) -> Tensor:
         filtered = logarithm(picture.read(patch, window)[0]).mul_(self.high)
-        filtered.sub_(picture.surround(patch, window, self.sigma, logarithmic=True), alpha=self.high - self.low)
+        filtered.sub_(picture.surround(patch, window, self.sigma, logarithmic=True)(window), alpha=self.high - self.low)
         return filtered.add_(patch.tensor(means) * (1 - self.low)).exp_().sub_(PEDESTAL)

@@ -36,9 +36,11 @@ class ColourInversion:
 
     def refined(self, patch: Patch, rough: Tensor, trust: Tensor, radius: int) -> Tensor:
         """A map fitted to the picture's edges."""
+        return filters.guided(patch.stripwise(self._grey), rough, trust, radius, GUIDED_EPSILON)
+
+    def _grey(self, patch: Patch) -> Tensor:
         weight = patch.weight(self.picture.bands)
-        guide = grey(self.picture.read(patch, patch.whole)[0] * weight, weight)
-        return filters.guided(guide, rough, trust, radius, GUIDED_EPSILON)
+        return grey(self.picture.read(patch, patch.whole)[0] * weight, weight)
 
     def restore(self, patch: Patch, transmission: Tensor) -> Tensor:
         image = patch.image()

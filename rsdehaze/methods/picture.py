@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.methods.base import Patch, Restorer, Survey
+from rsdehaze.ops.cells import strips
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.gaussian import Gaussian
 from tiling.grid import Shape, Window
@@ -74,8 +75,10 @@ class Picture:
 
         return survey.pixels(measured)
 
-    def surround(self, patch: Patch, window: Window, sigma: float, logarithmic: bool = False) -> Tensor:
-        """The Gaussian mean of the picture, or of its logarithm."""
+    def surround(
+        self, patch: Patch, window: Window, sigma: float, logarithmic: bool = False
+    ) -> Callable[[Window], Tensor]:
+        """The Gaussian mean of the picture, or of its logarithm, at any part of `window`."""
 
         def read(strip: Window) -> tuple[Tensor, Tensor]:
             image, weight = self.read(patch, strip)
@@ -98,13 +101,14 @@ class Picture:
             rows - halo * (bottom < self.shape[0]),
             columns - halo * (right < self.shape[1]),
         )
-        change = enhance(patch, window).clamp_(0, 1)
-        image, weight = self.read(patch, window)
-        change.sub_(image).mul_(weight).mul_(patch.tensor(self.white) - patch.tensor(self.black))
-        result = change.new_empty((len(patch.spectral), rows, columns))
-        result[:, *window.slices] = patch.part(window).image()
-        for band, plane in zip(self.bands, change, strict=True):
-            result[patch.spectral.index(band), *window.slices] += plane
+        enhanced, span = enhance(patch, window), patch.tensor(self.white) - patch.tensor(self.black)
+        result = enhanced.new_empty((len(patch.spectral), rows, columns))
+        for strip in strips(len(result), window, result.device):
+            image, weight = self.read(patch, strip)
+            change = enhanced[:, *strip.relative_to(window).slices].clamp(0, 1).sub_(image).mul_(weight).mul_(span)
+            result[:, *strip.slices] = patch.part(strip).image()
+            for band, plane in zip(self.bands, change, strict=True):
+                result[patch.spectral.index(band), *strip.slices] += plane
         return result
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.dcp_he import grey
 from rsdehaze.methods.picture import PEDESTAL, Picture, logarithm
+from rsdehaze.ops.cells import strips
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.gaussian import Gaussian
 from tiling.grid import Window
@@ -39,10 +41,16 @@ class _Retinex(Method):
         return picture.restorer(enhance, widest.reach, widest.step)
 
     def _response(self, picture: Picture, patch: Patch, window: Window) -> Tensor:
-        response = logarithm(picture.read(patch, window)[0])
-        for sigma in self.sigmas:
-            response.sub_(logarithm(picture.surround(patch, window, sigma)), alpha=1 / len(self.sigmas))
+        surrounds = [picture.surround(patch, window, sigma) for sigma in self.sigmas]
+        response = torch.empty((len(picture.bands), *window.shape), device=patch.values.device)
+        for strip in strips(len(response), window, response.device):
+            image, weight = picture.read(patch, strip)
+            ratio = logarithm(image) - sum(logarithm(surround(strip)) for surround in surrounds) / len(surrounds)
+            response[:, *strip.relative_to(window).slices] = ratio * self._restoration(image, weight)
         return response
+
+    def _restoration(self, image: Tensor, weight: Tensor) -> Tensor | float:
+        return 1
 
     def _enhance(self, picture: Picture, low: list[float], span: list[float], patch: Patch, window: Window) -> Tensor:
         return self._response(picture, patch, window).sub_(patch.tensor(low)).div_(patch.tensor(span))
@@ -95,9 +103,7 @@ class ColourRestoringRetinex(MultiScaleRetinex):
 
     alpha: float = parameter(125.0, "the smaller, the stronger the restoration", 4, 1000)
 
-    def _response(self, picture: Picture, patch: Patch, window: Window) -> Tensor:
-        image, weight = picture.read(patch, window)
+    def _restoration(self, image: Tensor, weight: Tensor) -> Tensor:
         total = 3 * grey(image.add_(PEDESTAL) * weight, weight).clamp_min(PEDESTAL)
         # A factor below zero would turn a very dark band into its negative.
-        restoration = image.mul_(self.alpha / total).log_().clamp_min_(0)
-        return super()._response(picture, patch, window).mul_(restoration)
+        return image.mul_(self.alpha / total).log_().clamp_min_(0)

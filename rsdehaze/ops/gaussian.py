@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from tiling.grid import Window, split
 REACH_IN_SIGMAS = 3
 # With this many blocks to a standard deviation, a reduced grid is as good as the full one.
 BLOCKS_PER_SIGMA = 3
-# Rows read at a time; a multiple of any step.
-STRIP_ROWS = 128
+# Pixels read at a time; a multiple of any step.
+PIECE = (64, 1024)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Gaussian:
 
     @property
     def step(self) -> int:
-        return min(STRIP_ROWS, 2 ** int(math.log2(max(1, self.sigma / BLOCKS_PER_SIGMA))))
+        return min(*PIECE, 2 ** int(math.log2(max(1, self.sigma / BLOCKS_PER_SIGMA))))
 
     @property
     def _radius(self) -> int:
@@ -39,21 +40,28 @@ class Gaussian:
 
     def of(self, image: Tensor, weight: Tensor) -> Tensor:
         whole = Window.whole((image.shape[1], image.shape[2]))
-        return self.over(lambda strip: (image[:, *strip.slices], weight[:, *strip.slices]), whole, whole)
+        return self.over(lambda strip: (image[:, *strip.slices], weight[:, *strip.slices]), whole, whole)(whole)
 
-    def over(self, read: Callable[[Window], tuple[Tensor, Tensor]], whole: Window, window: Window) -> Tensor:
-        """The means at `window` of an image too large to copy, whose finite values and weights come from `read`."""
+    def over(
+        self, read: Callable[[Window], tuple[Tensor, Tensor]], whole: Window, window: Window
+    ) -> Callable[[Window], Tensor]:
+        """The means at any part of `window`, of an image whose finite values and weights come from `read`."""
         step = self.step
         region = window.grown(self.reach).snapped((step, step)).intersection(whole)
-        totals, weights = [], []
-        for strip in split(region, (STRIP_ROWS, region.shape[1])):
-            image, weight = read(strip)
-            totals.append(_block_sums(image * weight, step))
-            weights.append(_block_sums(weight, step))
-        total, weight = (self._convolved(torch.cat(parts, 1)) for parts in (totals, weights))
-        near = window.grown(step).snapped((step, step)).intersection(region).relative_to(region).snapped((step, step))
-        means = (total / weight.clamp_min(TINY_WEIGHT))[:, *Window(*(edge // step for edge in near)).slices]
-        spread = interpolate(means[None], scale_factor=step, mode="bilinear")[0]
+        pieces = []
+        for piece in split(region, PIECE):
+            image, weight = read(piece)
+            pieces.append(_block_sums(torch.cat([image * weight, weight.expand_as(image)]), step))
+        across = -(-region.shape[1] // PIECE[1])
+        blocks = torch.cat([torch.cat(pieces[first : first + across], 2) for first in range(0, len(pieces), across)], 1)
+        total, weight = self._convolved(blocks).chunk(2)
+        return partial(self._spread, total / weight.clamp_min(TINY_WEIGHT), region)
+
+    def _spread(self, means: Tensor, region: Window, window: Window) -> Tensor:
+        step = self.step
+        near = window.grown(step).intersection(region).relative_to(region).snapped((step, step))
+        blocks = means[:, *Window(*(edge // step for edge in near)).slices]
+        spread = interpolate(blocks[None], scale_factor=step, mode="bilinear")[0]
         return spread[:, *window.relative_to(region).relative_to(near).slices]
 
     def _convolved(self, blocks: Tensor) -> Tensor:
