@@ -12,7 +12,7 @@ from rsdehaze.methods.registry import BUILT_IN, method_class
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job
 from rsdehaze.scene.source import Scene
-from tests.support import NAMES, TRANSFORM, difference, hazy, run, write
+from tests.support import NAMES, TRANSFORM, clear, difference, hazy, run, write
 from tiling.grid import Window
 
 pytestmark = pytest.mark.parametrize("method", BUILT_IN)
@@ -24,6 +24,12 @@ class Case:
     def __init__(self, method, folder, shape=(200, 264)):
         self.values, self.names, self.options = hazy(shape), NAMES, {}
         self.method, self.folder = method, folder
+        if method == "cirrus":
+            cirrus = 10 + 200 * (1 + np.sin(np.indices(shape).sum(0) / 60))[None]
+            self.values = np.concatenate([self.values + 2 * cirrus, cirrus]).astype("uint16")
+            self.names = (*NAMES, "B10")
+        if "guide" in method_class(method).takes:
+            self.options["guide"] = write(folder / "guide.tif", clear(shape))
 
     def file(self, values=None, **stored):
         return write(self.folder / "in.tif", self.values if values is None else values, names=self.names, **stored)
@@ -65,6 +71,19 @@ def test_the_stored_type_survives_and_changes_nothing(method, tmp_path, dtype):
     # Histogram methods move a value that lies on the edge of a bin.
     share = 100 if method_class(method).radiometric else 99
     assert np.percentile(np.abs(result / scale - case.run()), share) <= 2
+
+
+@pytest.mark.parametrize("fault", ["flat", "empty band"])
+def test_a_scene_with_nothing_to_measure_is_not_ruined(method, tmp_path, fault):
+    case = Case(method, tmp_path, (40, 50))
+    values = (case.values / 1e4).astype("float32")
+    if fault == "flat":
+        values[:] = values[:, :1, :1]
+    else:
+        values[0] = np.nan
+    result = case.run(values, scale=1)
+    assert np.array_equal(np.isfinite(result), np.isfinite(values))
+    assert np.nanmin(result) >= 0 and np.nanmax(result) < 3
 
 
 def test_georeferencing_survives_and_the_method_is_recorded(method, tmp_path):
