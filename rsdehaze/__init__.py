@@ -10,6 +10,8 @@ from rsdehaze.errors import RsdehazeError
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
+    from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+    from rsdehaze.methods.haze import Haze
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -22,8 +24,11 @@ _HOMES = {
     "train": "training.run",
     "Report": "report.document",
     "info": "scene.describe",
+    **dict.fromkeys(["Method", "Patch", "Restorer", "Survey", "parameter"], "methods.base"),
+    "Haze": "methods.haze",
 }
 __all__ = ["Report", "RsdehazeError", "__version__", "dehaze_file", "info", "simulate", "train"]
+__all__ += ["Haze", "Method", "Patch", "Restorer", "Survey", "parameter"]  # for plug-ins
 
 
 def __getattr__(name: str) -> Any:

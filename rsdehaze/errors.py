@@ -23,3 +23,8 @@ class MethodError(RsdehazeError):
 
 class TargetError(RsdehazeError):
     """An output cannot be written, or writing it would lose data."""
+
+
+def one_line(error: BaseException) -> str:
+    """Someone else's error, fit to quote in one of ours."""
+    return " ".join(str(error).split())[:300] or type(error).__name__

@@ -25,6 +25,8 @@ class Options:
     strength: float = 1.0
     weights: PathOrUrl | None = None
     guide: PathOrUrl | None = None
+    model: Any = None
+    """The path of an ONNX file, or a torch module."""
 
     sensor: str | None = None
     bands: Sequence[str | float] | None = None

@@ -40,6 +40,7 @@ method = together(
     click.option("--param", multiple=True, metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),
     click.option("--strength", metavar="NUMBER", help="Scales the correction: 0 to 2, default 1."),
     click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
+    click.option("--model", metavar="FILE", help="Your own network, as ONNX. Describe it with --param."),
 )
 output = together(
     click.option("--layers", is_flag=True, help="Also write haze, uncertainty, class and transmission."),

@@ -22,7 +22,7 @@ from tiling.grid import Window
 
 CPU = torch.device("cpu")
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
-METHOD_OPTIONS = ("weights", "guide")
+METHOD_OPTIONS = ("weights", "guide", "model")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from rsdehaze.errors import MethodError, OptionError
+from rsdehaze.methods import plugins
 from rsdehaze.methods.base import METHOD_OPTIONS, Method
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
@@ -13,19 +14,34 @@ BUILT_IN = {
     "physnet": "rsdehaze.methods.physnet:Physnet",
     "dcp": "rsdehaze.methods.dcp:BandwiseDarkChannel",
     "dcp-he": "rsdehaze.methods.dcp_he:HeDarkChannel",
+    "aodnet": "rsdehaze.methods.classic_networks:AodNet",
+    "dehazenet": "rsdehaze.methods.classic_networks:DehazeNet",
+    "mscnn": "rsdehaze.methods.classic_networks:Mscnn",
 }
-AUTO_SUMMARY = "physnet where the bands' wavelengths are known, otherwise dcp"
+# Kept apart, since it cannot run without a model: whatever goes through every built-in method leaves it out.
+OWN_MODEL = {"model": "rsdehaze.methods.own_model:OwnModel"}
+AUTO_SUMMARY = "physnet where the bands' wavelengths are known, otherwise dcp; model, if one is given"
 
 
 def method_class(name: str) -> type[Method]:
-    if name not in BUILT_IN:
-        raise MethodError(f"there is no method {name!r}; choose from auto, {', '.join(BUILT_IN)}")
-    return resolve_name(BUILT_IN[name])
+    if path := (BUILT_IN | OWN_MODEL).get(name):
+        return resolve_name(path)
+    if name not in (installed := _plug_ins()):
+        known = ", ".join(["auto", *BUILT_IN, *OWN_MODEL, *installed])
+        raise MethodError(f"there is no method {name!r}; choose from {known}")
+    return plugins.load(name, installed[name])
+
+
+def _plug_ins() -> dict[str, list[str]]:
+    """A plug-in cannot take the place of a built-in method."""
+    return {name: paths for name, paths in plugins.installed().items() if name not in ("auto", *BUILT_IN, *OWN_MODEL)}
 
 
 def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
     name = options.method
-    if name == "auto":
+    if name == "auto" and options.model is not None:
+        name = "model"
+    elif name == "auto":
         from rsdehaze.methods.physnet import obstacle
 
         name = "dcp" if obstacle(bands) and not options.weights else "physnet"
@@ -37,16 +53,23 @@ def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
 
 
 def describe_methods() -> list[dict[str, Any]]:
-    described = [{"name": "auto", "summary": AUTO_SUMMARY, "radiometric": True, "parameters": {}, "help": {}}]
-    for name in BUILT_IN:
-        kind = method_class(name)
-        described.append(
-            {
-                "name": name,
-                "summary": (kind.__doc__ or "").strip().partition("\n")[0].rstrip("."),
-                "radiometric": kind.radiometric,
-                "parameters": {item.name: item.default for item in fields(kind)},
-                "help": {item.name: item.metadata.get("help", "") for item in fields(kind)},
-            }
-        )
+    """A plug-in that does not load is listed with its `error`."""
+    described = [_description("auto", AUTO_SUMMARY)]
+    for name in (*BUILT_IN, *OWN_MODEL, *_plug_ins()):
+        try:
+            kind = method_class(name)
+        except MethodError as error:
+            described.append(_description(name, f"Unavailable: {error}") | {"error": str(error)})
+        else:
+            described.append(_description(name, (kind.__doc__ or "").strip().partition("\n")[0].rstrip("."), kind))
     return described
+
+
+def _description(name: str, summary: str, kind: type[Method] = Method) -> dict[str, Any]:
+    return {
+        "name": name,
+        "summary": summary,
+        "radiometric": kind.radiometric,
+        "parameters": {item.name: item.default for item in fields(kind)},
+        "help": {item.name: item.metadata.get("help", "") for item in fields(kind)},
+    }

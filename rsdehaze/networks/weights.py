@@ -18,7 +18,12 @@ from rsdehaze.options import PathOrUrl
 
 FORMAT_VERSION = 1
 MOST_BYTES = 64 * 2**20
-NETWORKS = {"physnet": "rsdehaze.networks.physnet:PhysNet"}
+NETWORKS = {
+    "physnet": "rsdehaze.networks.physnet:PhysNet",
+    "aodnet": "rsdehaze.networks.aodnet:AodNet",
+    "dehazenet": "rsdehaze.networks.dehazenet:DehazeNet",
+    "mscnn": "rsdehaze.networks.mscnn:Mscnn",
+}
 
 _built: dict[tuple[str, torch.device], nn.Module] = {}
 _building = threading.Lock()

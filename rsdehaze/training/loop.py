@@ -14,7 +14,12 @@ from torch.utils.data import DataLoader, Dataset
 from rsdehaze.training.examples import Draw, draw_batch
 
 # Each module has prepare(batch), loss(network, prepared), and a RECIPE of steps, batch size and learning rate.
-OBJECTIVES = {"physnet": "rsdehaze.training.physnet_loss"}
+OBJECTIVES = {
+    "physnet": "rsdehaze.training.physnet_loss",
+    "aodnet": "rsdehaze.training.classic_loss",
+    "dehazenet": "rsdehaze.training.classic_loss",
+    "mscnn": "rsdehaze.training.classic_loss",
+}
 CROP_PX = 128
 # Every fifth batch has crops twice as wide, so that the network also meets cells far from any edge.
 WIDE_EVERY = 5
