@@ -59,7 +59,7 @@ def test_tiles_do_not_show_beside_nodata(method, tmp_path):
 def test_training_gives_weights_that_only_this_method_takes(method, tmp_path):
     (tmp_path / "pairs.csv").write_text("hazy,clear\nhazy.tif,clear.tif\n")
     truth, weights = clear((128, 128)), tmp_path / "w.safetensors"
-    source = write(tmp_path / "hazy.tif", veiled(truth, 0.5, airlight=3200))
+    source = write(tmp_path / "hazy.tif", veiled(truth, 0.5, airlight=3200), tags={"PROCESSING_LEVEL": "L2A"})
     write(tmp_path / "clear.tif", truth)
     rsdehaze.train(tmp_path / "pairs.csv", weights, method, fine_tune=True, steps=30, batch_size=4, device="cpu")
     assert psnr(run(source, method, weights=weights), truth) > psnr(run(source, method), truth) + 0.3
