@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rsdehaze.pipeline.compare import compare
     from rsdehaze.pipeline.demo import landscape
     from rsdehaze.pipeline.detections import detections
+    from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+    from rsdehaze.methods.haze import Haze
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -37,8 +39,10 @@ _HOMES = {
     "landscape": "pipeline.demo",
     "Report": "report.document",
     "info": "scene.describe",
+    **dict.fromkeys(["Method", "Patch", "Restorer", "Survey", "parameter"], "methods.base"),
+    "Haze": "methods.haze",
 }
-__all__ = ['Report', 'RsdehazeError', '__version__', 'batch', 'benchmark', 'compare', 'dehaze', 'dehaze_file', 'detections', 'estimate_haze', 'info', 'landscape', 'open_scene', 'simulate', 'train']
+__all__ = ['Haze', 'Report', 'RsdehazeError', '__version__', 'batch', 'benchmark', 'compare', 'dehaze', 'dehaze_file', 'detections', 'estimate_haze', 'info', 'landscape', 'open_scene', 'simulate', 'train']
 
 
 def __getattr__(name: str) -> Any:

@@ -115,7 +115,10 @@ def run_passes(cube: Cube, dated: Sequence[Options]) -> tuple[Any, Scene, Choice
         stream(fill, work, lambda *_: None, options.workers)
         return result, scene, choice
 
-    if opened := scene_behind(cube.array.data):
+    opened = scene_behind(cube.array.data)
+    if opened and (cube.valid is None or scene_behind(cube.valid.data) is opened):
+        if options.scale or options.offset or options.bands:
+            opened = replace(opened, whole=None)  # these describe the array's bands, not the file's
         direct = replace(
             opened,
             header=replace(opened.header, nodata=scene.header.nodata, bands=header.bands, tags=header.tags),

@@ -41,8 +41,9 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
     coords: dict[str, Any] = {"band": names if len(set(names)) == len(names) else range(1, len(names) + 1)}
     if header.transform is not None and not (header.transform.b or header.transform.d):
         coords |= affine_to_coords(header.transform, header.shape[1], header.shape[0])
-    if header.has_mask:
-        coords[VALID_COORDINATE] = (("y", "x"), from_tiles(partial(_valid, scene), grid, 1, np.dtype(bool))[0])
+    if header.has_mask or scene.exclusions:
+        valid = from_tiles(partial(_valid, scene), grid, 1, np.dtype(bool))[0]
+        coords[VALID_COORDINATE], _opened[valid.name] = (("y", "x"), valid), scene
 
     attributes: dict[str, Any] = {**header.tags.get("", {}), "long_name": tuple(names)}
     if any(band.wavelength_um for band in bands):
@@ -53,6 +54,8 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
         ("scale_factor", "scales", parsed.scale, [band.scale for band in header.bands]),
         ("add_offset", "offsets", parsed.offset, [band.offset for band in header.bands]),
     ):
+        if given and len(given) > 1 and scene.whole:
+            given = [given[index] for index in scene.whole[1]]
         terms = tuple(given or declared)
         attributes |= {single: terms[0]} if len(set(terms)) == 1 else {several: terms}
     array = xr.DataArray(values, coords, ("band", "y", "x"), attrs=attributes).rename(None)
@@ -72,6 +75,6 @@ def _values(scene: Scene, window: Window) -> np.ndarray:
 
 
 def _valid(scene: Scene, window: Window) -> np.ndarray:
-    mask = scene.source.read(window)[1]
+    mask = scene.usable(window, scene.source.read(window)[1] if scene.header.has_mask else None)
     assert mask is not None
     return mask[None]

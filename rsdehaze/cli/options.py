@@ -49,6 +49,7 @@ method = together(
     click.option("--strength", metavar="NUMBER", help="Scales the correction: 0 to 2, default 1."),
     click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
     click.option("--guide", metavar="FILE", help="A clear scene of another date, for --method match."),
+    click.option("--model", metavar="FILE", help="Your own network, as ONNX. Describe it with --param."),
 )
 output = together(
     click.option("--aoi", metavar="AREA", help="Only this area: GeoJSON, WKT or LEFT,BOTTOM,RIGHT,TOP."),

@@ -25,7 +25,7 @@ CPU = torch.device("cpu")
 # A survey's patch can be far larger than a tile, so work on its pixels goes piece by piece.
 SURVEY_PIECE = (512, 512)
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
-METHOD_OPTIONS = ("weights", "guide")
+METHOD_OPTIONS = ("weights", "guide", "model")
 
 
 @dataclass(frozen=True)

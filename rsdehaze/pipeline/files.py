@@ -43,11 +43,11 @@ def dehaze_file(
 
             job = Job.prepare(scene, surveyed.result, parsed, area)
         del surveyed
-        for other in filter(None, (job.reference, job.plan.guide)):
+        for other in filter(None, (job.recorder.reference, job.plan.guide)):
             stack.enter_context(other.scene)
         report = restore(job, scheduler, draft, path, started, progress)
         if parsed.report:
-            beside(draft, ".report.json").write_text(to_json(report.data), "utf-8")
+            report.write_beside(draft)
     return report
 
 
@@ -56,4 +56,4 @@ def _inputs(scene: Scene, options: Options) -> list[PathOrUrl]:
     for other in filter(None, (options.reference, options.guide)):
         with Scene.open(other, Options()) as opened:
             files += opened.header.files
-    return files + [option for option in (options.aoi, options.weights) if isinstance(option, str | PathLike)]
+    return files + [option for option in (options.aoi, options.weights, options.model) if isinstance(option, str | PathLike)]

@@ -10,10 +10,9 @@ import torch
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
-from rsdehaze.pipeline import tally
 from rsdehaze.pipeline.layers import layers
 from rsdehaze.pipeline.plan import Choice, Plan, Restored
-from rsdehaze.report.preview import Preview, preview_step
+from rsdehaze.pipeline.tally import Record, Recorder
 from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
@@ -33,8 +32,7 @@ class TileOutput:
     rasters: dict[str, Block]
     """By file ending; the main output's is empty."""
     outlines: list[Any] = field(default_factory=list)
-    tally: "tally.Tally | None" = None
-    preview: Preview | None = None
+    record: Record | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,8 @@ class Job:
     scene: Scene
     plan: Plan
     area: "Area | None"
-    reference: Counterpart | None
+    region: Window
+    recorder: Recorder
 
     @classmethod
     def prepare(
@@ -59,15 +58,9 @@ class Job:
         reference = None
         if options.reference is not None:
             reference = Counterpart.open(options.reference, scene.header, radiometry, options)
-        return cls(scene, Plan.make(choice, scene.header, radiometry, sample, options), area, reference)
-
-    @property
-    def region(self) -> Window:
-        return self.area.window if self.area else Window.whole(self.scene.header.shape)
-
-    @property
-    def preview_step(self) -> int:
-        return preview_step(self.region.shape, len(self.scene.bands.having("spectral")))
+        plan = Plan.make(choice, scene.header, radiometry, sample, options)
+        region = area.window if area else Window.whole(scene.header.shape)
+        return cls(scene, plan, area, region, Recorder.of(plan, region, reference))
 
     def cropped(self, header: Header) -> Header:
         return self.area.cropped(header) if self.area else header
@@ -94,16 +87,10 @@ class Job:
                 from rsdehaze.pipeline import polygons
 
                 outlines = polygons.outlines(restored)
-            measured = options.report or self.reference is not None
-            return TileOutput(
-                rasters,
-                outlines,
-                tally.tally(restored, self.region, self.reference) if measured else None,
-                tally.preview(restored, core, self.region, self.preview_step) if options.report else None,
-            )
+            return TileOutput(rasters, outlines, self.recorder(restored))
 
     def _outside(self, core: Window) -> TileOutput:
-        """Blocks that are never written are filled by GDAL; a mask has to be written to exist."""
+        """GDAL fills the side files' unwritten blocks with nodata."""
         nowhere = np.zeros(core.shape, bool)
         header = self.scene.header
         blank = np.zeros((len(header.bands), *core.shape), header.dtype)

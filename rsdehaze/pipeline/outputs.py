@@ -17,7 +17,7 @@ from tiling.grid import Window
 
 
 def output_header(job: Job) -> Header:
-    header = job.cropped(job.scene.header)
+    header = job.cropped(job.scene.output_header(job.plan.radiometry))
     inherited = {name: value for name, value in header.tags.get("", {}).items() if not name.startswith("RSDEHAZE_")}
     return replace(header, tags={**header.tags, "": inherited | job.plan.provenance()})
 

@@ -89,14 +89,14 @@ class _Measurements:
         return pixels.values if pixels.valid is None else np.where(pixels.valid, pixels.values, np.float32("nan")), None
 
     def close(self) -> None:
-        self._scene.source.close()
+        self._scene.close()
 
 
 def aligned_scene(scene: Scene, grid: Header) -> Scene:
     if same_grid(scene.header, grid):
         return scene
     aligned = on_grid(_Measurements(scene), grid)
-    return replace(scene, source=aligned, header=aligned.header)
+    return Scene(aligned, aligned.header, scene.bands)
 
 
 def _different_depths(first: np.dtype, second: np.dtype) -> bool:

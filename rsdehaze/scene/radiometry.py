@@ -211,6 +211,8 @@ def _reflectance_scaling(
 
     medians = scaling.apply(tails.median)[spectral]
     implausible = _most(medians) > BRIGHTEST_MEDIAN or _most(scaling.apply(tails.bright)) < DIMMEST_HIGHLIGHT
+    if options.offset is not None and _most(medians) < -BRIGHTEST_MEDIAN:
+        raise RadiometryError("--offset is in reflectance, so Sentinel-2's -1000 is --offset -0.1")
     if implausible and not (has_offset and _least(medians) < 0):
         if options.scale:
             raise RadiometryError(

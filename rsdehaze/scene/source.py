@@ -107,11 +107,14 @@ class Scene:
 
     def read(self, window: Window) -> Pixels:
         values, mask = self.source.read(window)
-        usable = mask
+        return Pixels(window, values, find_valid(values, self.usable(window, mask), self.header.nodata, self.bands), mask)
+
+    def usable(self, window: Window, mask: np.ndarray | None) -> np.ndarray | None:
+        """The source's own `mask`, less what `--mask` and the product's flags exclude."""
         for exclusion in self.exclusions:
             kept = ~exclusion.excluded(window, self.header)
-            usable = kept if usable is None else usable & kept
-        return Pixels(window, values, find_valid(values, usable, self.header.nodata, self.bands), mask)
+            mask = kept if mask is None else mask & kept
+        return mask
 
     def survey(self, options: Options) -> tuple[Radiometry, list[Pixels]]:
         sample = take_sample(self.read, self.header, self.bands)
