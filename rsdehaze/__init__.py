@@ -12,13 +12,13 @@ from rsdehaze.version import __version__
 if TYPE_CHECKING:
     from rsdehaze.arrays.api import dehaze, estimate_haze
     from rsdehaze.arrays.opening import open_scene
+    from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+    from rsdehaze.methods.haze import Haze
     from rsdehaze.pipeline.batch import batch
     from rsdehaze.pipeline.benchmark import benchmark
     from rsdehaze.pipeline.compare import compare
     from rsdehaze.pipeline.demo import landscape
     from rsdehaze.pipeline.detections import detections
-    from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
-    from rsdehaze.methods.haze import Haze
     from rsdehaze.pipeline.files import dehaze_file
     from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
@@ -42,7 +42,24 @@ _HOMES = {
     **dict.fromkeys(["Method", "Patch", "Restorer", "Survey", "parameter"], "methods.base"),
     "Haze": "methods.haze",
 }
-__all__ = ['Haze', 'Report', 'RsdehazeError', '__version__', 'batch', 'benchmark', 'compare', 'dehaze', 'dehaze_file', 'detections', 'estimate_haze', 'info', 'landscape', 'open_scene', 'simulate', 'train']
+__all__ = [
+    "Haze",
+    "Report",
+    "RsdehazeError",
+    "__version__",
+    "batch",
+    "benchmark",
+    "compare",
+    "dehaze",
+    "dehaze_file",
+    "detections",
+    "estimate_haze",
+    "info",
+    "landscape",
+    "open_scene",
+    "simulate",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """A user's own network, run on overlapping patches that are cross-faded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -105,7 +105,9 @@ class OwnModel(Method):
         change = torch.from_numpy(cross_fade(compute, core, fitted.shape, fitted.size, fitted.overlap))
         # The halo is most of the window and is cropped, so its memory is never touched.
         image = torch.empty((len(patch.spectral), *patch.window.shape), device=patch.values.device)
-        inner = image[:, *core.relative_to(patch.window).slices].copy_(_cropped(patch, core).image())
+        inner = image[:, *core.relative_to(patch.window).slices].copy_(
+            patch.part(core.relative_to(patch.window)).image()
+        )
         for band, plane in zip(fitted.bands, change.to(image.device), strict=True):
             if band in patch.spectral:  # cirrus and the like are evidence only; a repeated band gets the mean
                 inner[patch.spectral.index(band)].add_(plane, alpha=1 / fitted.bands.count(band))
@@ -113,7 +115,7 @@ class OwnModel(Method):
 
     def _change(self, fitted: _Fitted, tile: Patch, window: Window) -> np.ndarray:
         """What the model adds to a patch, in working units."""
-        patch = _cropped(tile, window)
+        patch = tile.part(window.relative_to(tile.window))
         image, weight = patch.image(fitted.bands), patch.weight(fitted.bands)
         if not weight.any():
             return np.zeros(image.shape, "float32")
@@ -154,12 +156,6 @@ class OwnModel(Method):
                 "declare its range with --param low and high"
             )
         return result
-
-
-def _cropped(patch: Patch, window: Window) -> Patch:
-    inside = window.relative_to(patch.window).slices
-    valid = None if patch.valid is None else patch.valid[:, *inside]
-    return replace(patch, window=window, values=patch.values[:, *inside], valid=valid)
 
 
 def _find_band(name: str, bands: BandSet) -> int:

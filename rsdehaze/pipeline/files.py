@@ -9,9 +9,9 @@ from typing import Any
 
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.schedulers import scheduler_for
-from rsdehaze.report.document import Report, to_json
+from rsdehaze.report.document import Report
 from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import beside, companions, geotiff_path, staged
+from rsdehaze.scene.staging import companions, geotiff_path, staged
 
 Progress = Callable[[int, int], None]
 
@@ -56,4 +56,6 @@ def _inputs(scene: Scene, options: Options) -> list[PathOrUrl]:
     for other in filter(None, (options.reference, options.guide)):
         with Scene.open(other, Options()) as opened:
             files += opened.header.files
-    return files + [option for option in (options.aoi, options.weights, options.model) if isinstance(option, str | PathLike)]
+    return files + [
+        option for option in (options.aoi, options.weights, options.model) if isinstance(option, str | PathLike)
+    ]

@@ -22,7 +22,9 @@ for _category in (NotGeoreferencedWarning, NodataShadowWarning):
 
 
 def environment(**settings: Any) -> rasterio.Env:
-    return rasterio.Env(GDAL_CACHEMAX=BLOCK_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True, CPL_VSIL_GZIP_WRITE_PROPERTIES=False, **settings)
+    return rasterio.Env(
+        GDAL_CACHEMAX=BLOCK_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True, CPL_VSIL_GZIP_WRITE_PROPERTIES=False, **settings
+    )
 
 
 def without_secrets(text: str) -> str:

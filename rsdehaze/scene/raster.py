@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import MaskFlags
 
 from rsdehaze.errors import SourceError
 from rsdehaze.options import PathOrUrl
@@ -112,8 +112,6 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         example = without_secrets(dataset.subdatasets[0])
         raise SourceError(f"{name} is a container of {len(dataset.subdatasets)} rasters; name one, such as {example}")
     check_size(name, dataset.shape, dataset.count)
-    if ColorInterp.palette in dataset.colorinterp:
-        raise SourceError(f"{name} holds palette indexes, not brightness; expand it with gdal_translate -expand rgb")
     if len({repr(value) for value in dataset.nodatavals}) > 1:
         raise SourceError(f"{name} has a different nodata value in each band, which a GeoTIFF cannot keep")
     flags = set(dataset.mask_flag_enums[0])

@@ -79,7 +79,12 @@ class Scene:
                 )
             header = replace(header, nodata=options.nodata)
         check_options(header, options)
-        return cls(source, header, _checked(identify_bands(header, options), header.name))
+        bands = _checked(identify_bands(header, options), header.name)
+        if any(header.bands[index].colour == "palette" for index in bands.having("spectral")):
+            raise SourceError(
+                f"{header.name} holds palette indexes, not brightness; expand it with gdal_translate -expand rgb"
+            )
+        return cls(source, header, bands)
 
     def narrowed(self, options: Options) -> "Scene":
         """With `--select` and `--resolution` applied."""
@@ -107,7 +112,9 @@ class Scene:
 
     def read(self, window: Window) -> Pixels:
         values, mask = self.source.read(window)
-        return Pixels(window, values, find_valid(values, self.usable(window, mask), self.header.nodata, self.bands), mask)
+        return Pixels(
+            window, values, find_valid(values, self.usable(window, mask), self.header.nodata, self.bands), mask
+        )
 
     def usable(self, window: Window, mask: np.ndarray | None) -> np.ndarray | None:
         """The source's own `mask`, less what `--mask` and the product's flags exclude."""

@@ -57,7 +57,7 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool, stale: It
                     shutil.rmtree(leftover)
                 draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
                 yield draft
-                _publish(draft, target, stale)
+                _publish(draft, target, stale, inputs)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
     except Timeout:
@@ -66,19 +66,23 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool, stale: It
         raise TargetError(f"cannot write {target}: {error.strerror or error}") from None
 
 
+def _is_input(path: Path, inputs: list[Path]) -> bool:
+    return path.exists() and any(path.samefile(source) for source in inputs)
+
+
 def _check(target: Path, stale: list[Path], inputs: list[Path], overwrite: bool) -> None:
     if not target.parent.is_dir():
         raise TargetError(f"the folder {target.parent} does not exist")
     if target.is_dir():
         raise TargetError(f"{target} is a folder; name a file")
     for path in (target, *stale):
-        if path.exists() and any(path.samefile(source) for source in inputs):
+        if _is_input(path, inputs):
             raise TargetError(f"{path} is an input, and writing {target} would replace it; choose another name")
     if target.exists() and not overwrite:
         raise TargetError(f"{target} exists; pass --overwrite to replace it")
 
 
-def _publish(draft: Path, target: Path, stale: list[Path]) -> None:
+def _publish(draft: Path, target: Path, stale: list[Path], inputs: list[Path]) -> None:
     if target.exists():  # an old output gives way only to one that a power cut cannot take
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
@@ -87,4 +91,5 @@ def _publish(draft: Path, target: Path, stale: list[Path]) -> None:
         path.unlink(missing_ok=True)
     draft.replace(target)
     for path in sorted(draft.parent.iterdir(), key=lambda path: path.name.endswith(".json")):
-        path.replace(target.with_name(path.name))
+        if not _is_input(target.with_name(path.name), inputs):  # a.ntf and a.tif would share a.IMD
+            path.replace(target.with_name(path.name))

@@ -70,7 +70,7 @@ def _create(path: Path, header: Header, options: dict) -> DatasetWriter:
         **place,
         **options,
     )
-    dataset.colorinterp = [ColorInterp[band.colour] for band in header.bands]
+    dataset.colorinterp = [ColorInterp[band.colour.replace("palette", "gray")] for band in header.bands]
     dataset.scales = [band.scale for band in header.bands]
     dataset.offsets = [band.offset for band in header.bands]
     _tag(dataset, 0, header.tags)
