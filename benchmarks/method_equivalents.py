@@ -24,6 +24,21 @@ def dark_channel(values):
     return ((((band - light) / transmission) + light) * 1e4 for band, light in zip(image, airlight, strict=True))
 
 
+def band_wise_dark_channel(values):
+    for band in values:
+        image = band.astype("float32")
+        dark = cv2.erode(image, np.ones((15, 15), "uint8"))
+        haziest = dark[::8, ::8] >= np.quantile(dark[::8, ::8], 0.999)
+        airlight = float(image[::8, ::8][haziest].mean())
+        image /= airlight
+        transmission = cv2.ximgproc.guidedFilter(image, 1 - dark * np.float32(0.95 / airlight), 60, 1e-3)
+        image -= 1
+        image /= transmission.clip(0.1, out=transmission)
+        image += 1
+        image *= airlight
+        yield image
+
+
 def equalize(values):
     from skimage.exposure import equalize_hist
 
@@ -60,6 +75,8 @@ def white_balance(values):
 
 
 EQUIVALENTS = {
+    "physnet": ("OpenCV DCP", band_wise_dark_channel),
+    "dcp": ("OpenCV DCP", band_wise_dark_channel),
     "dcp-he": ("OpenCV", dark_channel),
     "match mode=histogram": ("scikit-image", match),
     "equalize": ("scikit-image", equalize),

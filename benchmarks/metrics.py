@@ -8,12 +8,12 @@ at 8192 is a ratio of 3 in under 1 GiB. The files take 1 GiB of disk there, and 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import measure
 
 METRICS = ("psnr", "ssim", "sam", "ergas")
 BLOCK = 512
@@ -62,15 +62,9 @@ def baseline(folder: Path) -> None:
 
 
 def measured(*arguments: object) -> dict[str, float]:
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status:
-        sys.exit(f"{' '.join(map(str, arguments))} failed")
-    scores, peak = json.loads(printed), usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    costs = {"seconds": seconds, "CPU seconds": usage.ru_utime + usage.ru_stime, "peak MiB": peak}
+    cost = measure([sys.executable, *arguments])
+    scores = json.loads(cost.printed)
+    costs = {"seconds": cost.seconds, "CPU seconds": cost.cpu_seconds, "peak MiB": cost.peak_mib}
     return costs | {name: scores[name] for name in METRICS}
 
 

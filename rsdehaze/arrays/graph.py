@@ -8,13 +8,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import torch
 from dask.graph_manipulation import bind
 
 from rsdehaze.arrays.cube import Cube
 from rsdehaze.arrays.opening import scene_behind
 from rsdehaze.arrays.source import ArraySource, header_with_mask, planes_of
-from rsdehaze.ops.device import tile_settings
+from rsdehaze.ops.device import device_queue
 from rsdehaze.options import Level, Options
 from rsdehaze.pipeline.layers import layer_names, layers
 from rsdehaze.pipeline.plan import Choice, Plan
@@ -71,9 +70,12 @@ def _settle(surveyed: Sequence[_Surveyed]) -> list[Plan]:
 def _tile(scene: Scene, core: Window, plan: Plan) -> np.ndarray:
     tile = plan.tile(core)
     pixels = scene.read(tile.padded)
-    with tile_settings, torch.inference_mode():
+
+    def work() -> np.ndarray:
         restored = plan.restore(pixels, tile)
         return layers(restored) if plan.options.layers else plan.stored(restored, pixels)
+
+    return device_queue.run(plan.options.device, work)
 
 
 def _tile_of_chunks(values: np.ndarray, tile: Tile, plan: Plan, scene: Scene) -> np.ndarray:

@@ -1,10 +1,15 @@
 """Choosing where tensors live."""
 
 import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TypeVar
 
 import torch
 
 from rsdehaze.errors import OptionError
+
+Result = TypeVar("Result")
 
 
 def choose_device(name: str) -> torch.device:
@@ -46,3 +51,46 @@ class _TileSettings:
 
 
 tile_settings = _TileSettings()
+
+
+class DeviceQueue:
+    """The tiles that share a device at one time are its batch, which is halved whenever memory runs out."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._running, self._most = 0, 2**16
+        self._streams = threading.local()
+
+    def run(self, name: str, work: Callable[[], Result]) -> Result:
+        """`work` must bring its results back to the host, and may be called again."""
+        device = choose_device(name)
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._running < self._most)
+                self._running += 1
+                batch, alone = self._running, self._most == 1 and self._running == 1
+            try:
+                with tile_settings, torch.inference_mode(), self._own_stream(device):
+                    return work()
+            except torch.OutOfMemoryError:
+                if alone:
+                    raise OptionError(f"one tile does not fit in the memory of {device}; lower --tile-size") from None
+                with self._changed:
+                    self._most = min(self._most, max(1, max(batch, self._running) // 2))
+            finally:
+                with self._changed:
+                    self._running -= 1
+                    self._changed.notify_all()
+            torch.cuda.empty_cache()
+
+    def _own_stream(self, device: torch.device) -> "torch.cuda.StreamContext | nullcontext[None]":
+        """With a stream for each thread, one tile's transfers overlap another's compute."""
+        if device.type != "cuda":
+            return nullcontext()
+        streams = vars(self._streams)
+        if str(device) not in streams:
+            streams[str(device)] = torch.cuda.Stream(device)
+        return torch.cuda.stream(streams[str(device)])
+
+
+device_queue = DeviceQueue()

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from rsdehaze.ops.device import tile_settings
+from rsdehaze.ops.device import device_queue
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
 from rsdehaze.pipeline.layers import layers
@@ -18,7 +19,7 @@ from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.source import Scene
 from rsdehaze.scene.validity import Pixels
-from tiling.grid import Window
+from tiling.grid import Tile, Window
 
 if TYPE_CHECKING:
     from rsdehaze.scene.area import Area
@@ -66,28 +67,29 @@ class Job:
         return self.area.cropped(header) if self.area else header
 
     def __call__(self, core: Window) -> TileOutput:
-        options, tile, header = self.plan.options, self.plan.tile(core), self.scene.header
-        inside = self.area.inside(core) if self.area else None
         if self.area and not self.area.touches(core):
             return self._outside(core)
-        pixels = self.scene.read(tile.padded)
-        rasters = {
-            ending: self._clipped(source.read(core), inside, source.header)
-            for ending, source in self.scene.extras.items()
-        }
-        with tile_settings, torch.inference_mode():
-            restored = self.plan.restore(pixels, tile)
-            mask = None if pixels.mask is None else pixels.mask[tile.inner.slices]
-            rasters[""] = self._clipped((self.plan.stored(restored, pixels), mask), inside, header)
-            restored = restored if inside is None else _only(restored, inside)
-            if options.layers:
-                rasters[".layers.tif"] = layers(restored), None
-            outlines = []
-            if options.polygons:
-                from rsdehaze.pipeline import polygons
+        tile, inside = self.plan.tile(core), self.area.inside(core) if self.area else None
+        output = device_queue.run(
+            self.plan.options.device, partial(self._restore, self.scene.read(tile.padded), tile, inside)
+        )
+        for ending, source in self.scene.extras.items():
+            output.rasters[ending] = self._clipped(source.read(core), inside, source.header)
+        return output
 
-                outlines = polygons.outlines(restored)
-            return TileOutput(rasters, outlines, self.recorder(restored))
+    def _restore(self, pixels: Pixels, tile: Tile, inside: np.ndarray | None) -> TileOutput:
+        restored = self.plan.restore(pixels, tile)
+        mask = None if pixels.mask is None else pixels.mask[tile.inner.slices]
+        rasters = {"": self._clipped((self.plan.stored(restored, pixels), mask), inside, self.scene.header)}
+        restored = restored if inside is None else _only(restored, inside)
+        if self.plan.options.layers:
+            rasters[".layers.tif"] = layers(restored), None
+        outlines = []
+        if self.plan.options.polygons:
+            from rsdehaze.pipeline import polygons
+
+            outlines = polygons.outlines(restored)
+        return TileOutput(rasters, outlines, self.recorder(restored))
 
     def _outside(self, core: Window) -> TileOutput:
         """GDAL fills the side files' unwritten blocks with nodata."""

@@ -112,7 +112,7 @@ class Plan:
         return self.choice.provenance(self.options, self.restorer.facts.get("weights"), level)
 
     def restore(self, pixels: Pixels, tile: Tile) -> Restored:
-        """Call within `tile_settings` and `torch.inference_mode`."""
+        """Call through `device_queue`."""
         patch = Patch.of(pixels, self.radiometry, choose_device(self.options.device), self.guide)
         strength, haze = self.options.strength, None
         correct: Callable[[Tensor, Window], Tensor] = _unchanged
