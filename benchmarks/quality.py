@@ -104,9 +104,8 @@ def real_pairs(pairs, options):
             else:
                 errors.append([np.abs(ndvi(one) - ndvi(clear))[where].mean() for one in (hazy, restored)])
     print("NDVI error on the pairs: {:.4f} before, {:.4f} after".format(*np.mean(errors, 0)))
-    print(
-        f"Four-band toa pairs: mean gain {np.mean(gains):.2f} dB, least {min(gains):.2f}; clear scenes at least {min(spared):.1f} dB"
-    )
+    print(f"Four-band toa pairs: mean gain {np.mean(gains):.2f} dB, least {min(gains):.2f}")
+    print(f"Their clear scenes: at least {min(spared):.1f} dB")
 
 
 def uncertainty(pairs, folder, weights, options, with_dropout):

@@ -21,6 +21,7 @@ start = time.perf_counter()
 {job}
 print(time.perf_counter() - start)
 """
+RIOXARRAY = "rioxarray.open_rasterio(scene, chunks=(-1, 2048, 2048), lock=False)"
 SAVE = ".rio.to_raster('out.tif', tiled=True, blockxsize=512, blockysize=512, lock=threading.Lock())"
 
 if __name__ == "__main__":
@@ -34,7 +35,7 @@ if __name__ == "__main__":
     jobs = {
         "dehaze_file": "r.dehaze_file(scene, 'out.tif')",
         "open_scene, dehaze, to_raster": f"r.dehaze(r.open_scene(scene)){SAVE}",
-        "open_rasterio, dehaze, to_raster": f"r.dehaze(rioxarray.open_rasterio(scene, chunks=(-1, 2048, 2048), lock=False)){SAVE}",
+        "open_rasterio, dehaze, to_raster": f"r.dehaze({RIOXARRAY}){SAVE}",
         "an area of 1%": f"r.dehaze_file(scene, 'out.tif', aoi=({left}, {top - side}, {left + side}, {top}))",
         "a batch of 100 chips of 256 px": "r.batch(chips, 'out')",
     }

@@ -7,8 +7,24 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 # From the bottom up. A part may import only from those before it.
-ORDER = "tiling version errors options ops scene simulation networks methods metrics report training pipeline arrays xarray cli"
-PARTS = ORDER.split()
+PARTS = [
+    "tiling",
+    "version",
+    "errors",
+    "options",
+    "ops",
+    "scene",
+    "simulation",
+    "networks",
+    "methods",
+    "metrics",
+    "report",
+    "training",
+    "pipeline",
+    "arrays",
+    "xarray",
+    "cli",
+]
 FORBIDDEN = {"tiling": {"torch", "rasterio"}, "scene": {"torch", "ops"}, "ops": {"rasterio"}}
 # compare takes arrays as well as files, and loads their adapter only when it is given one.
 ALLOWED = {("compare.py", "arrays")}

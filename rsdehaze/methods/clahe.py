@@ -12,7 +12,7 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.needs import COLOURS_UM, colour_bands
 from rsdehaze.methods.picture import Picture
 from rsdehaze.ops.cells import strips
-from rsdehaze.ops.lightness import lightness, with_lightness
+from rsdehaze.ops.colour import lightness, with_lightness
 from rsdehaze.ops.regions import LEVELS, Regions
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet

@@ -9,7 +9,7 @@ from torch import Tensor
 from rsdehaze.ops.cells import Spread
 from tiling.grid import Window
 
-# A pixel keeps at least this share of its brightness, so that water and shadow keep their texture.
+# A pixel keeps at least this share of its brightness above black, so that water and shadow keep their texture.
 LEAST_KEPT = 0.1
 CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
 
@@ -44,11 +44,14 @@ class Haze:
         path_radiance = factor * self.path_radiance / self.transmission * transmission
         return replace(self, transmission=transmission, path_radiance=path_radiance)
 
-    def inversion(self, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:
-        """J = (I - L) / t as a function of stored values, which it changes in place, and of their window."""
+    def inversion(self, scale: Tensor, offset: Tensor, black: Tensor) -> Callable[[Tensor, Window], Tensor]:
+        """J = (I - L) / t as a function of stored values, which it changes in place, and of their window.
+
+        `black` is what the darkest possible ground would measure, in working units.
+        """
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
-        lowest = offset / scale * (LEAST_KEPT - 1)
+        lowest = (offset - black) / scale * (LEAST_KEPT - 1)
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)

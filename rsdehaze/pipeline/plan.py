@@ -120,7 +120,9 @@ class Plan:
             result = self.restorer.function(patch)
             if isinstance(result, Haze):
                 haze = result
-                correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling())
+                correct = (haze if strength == 1 else haze.scaled(strength)).inversion(
+                    *patch.scaling(), patch.tensor(self.radiometry.black)
+                )
             else:
                 correct = towards(result, strength, *patch.scaling())
                 judged = self.judge.function(patch) if self.judge and self.options.report else None

@@ -31,6 +31,7 @@ BRIGHTEST_MEDIAN = 1.6
 DIMMEST_HIGHLIGHT = 0.004
 # Rayleigh scattering alone gives more blue than this at the top of the atmosphere.
 DARKEST_TOA_BLUE = 0.055
+CLEAREST_SKY_BLUE = 0.052
 # There, dark ground is at least this much brighter in blue than in red. Bare soil need not be, but is brighter.
 RAYLEIGH_BLUE_OVER_RED = 0.024
 DARKEST_TOA_SOIL_BLUE = 0.085
@@ -57,6 +58,13 @@ class Radiometry:
         bands = replace(self.bands, bands=tuple(self.bands.bands[index] for index in indexes))
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
         return replace(self, bands=bands, scales=scales, offsets=offsets)
+
+    @property
+    def black(self) -> list[float]:
+        """For each spectral band, the least that any ground can measure: at the top of the atmosphere, the sky."""
+        sky = CLEAREST_SKY_BLUE * (self.level == "toa" and self.level_certain)
+        wavelengths = (self.bands.bands[index].wavelength_um for index in self.bands.having("spectral"))
+        return [sky * (um / BLUE_UM) ** -3.5 if um else 0 for um in wavelengths]
 
     def describe(self) -> dict[str, Any]:
         bands = zip(self.bands.bands, self.scales, self.offsets, strict=True)

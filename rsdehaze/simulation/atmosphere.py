@@ -28,6 +28,8 @@ HALO = (2 * MOST_ADJACENCY_CELLS + 2) * CELL
 OPAQUE_REFLECTANCE = (0.27, 0.45)
 # Layers deeper than this are cloud whose shadow is part of the scene, and not haze to remove.
 SHADOWING_DEPTH = 3
+# A cloud shades the ground elsewhere than it hides it, but for the diffuse light that it also takes.
+SHADOW_SHARPNESS = 0.85
 BRIGHTEST_AIRLIGHT_REFLECTANCE = 0.35
 
 
@@ -98,8 +100,8 @@ class Atmosphere:
             if layer.depth > SHADOWING_DEPTH:
                 ground = ground * (0.3 + 0.7 / (1 + shading * per_unit[1]))
             else:
-                # Diffuse light fills in about half of a thin cloud's shadow.
-                sun_loss.addcmul_(shading + seen, (self.sun_loss * per_unit[1] + 1.4 * per_unit[2]) / 2)
+                shading = torch.lerp(seen, shading, SHADOW_SHARPNESS)
+                sun_loss.addcmul_(shading, self.sun_loss * per_unit[1] + 1.4 * per_unit[2])
         cells = pool(ground, valid)
         near = Spread(smooth(cells.mean, cells.weight, self.adjacency_cells)).over(Window.whole(window.shape))
         reflected = backscatter / (backscatter + 1)

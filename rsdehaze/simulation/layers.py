@@ -113,7 +113,7 @@ def _puffs(random: np.random.Generator, size: float, pattern: Pattern) -> Patter
 
 def _aloft(random: np.random.Generator, layer: Layer, most_parallax: float) -> Layer:
     heading, speed = random.uniform(0, 2 * math.pi), random.uniform(0, most_parallax) * (random.random() < 0.7)
-    down, across = random.integers(-120, 120, 2).tolist()
+    down, across = (random.normal(0, log_uniform(random, 10, 200), 2).round().astype(int)).tolist()
     return replace(
         layer, parallax_px_per_s=(speed * math.sin(heading), speed * math.cos(heading)), shadow_px=(down, across)
     )

@@ -9,6 +9,7 @@ from torch.nn import functional
 from rsdehaze.networks.physnet import PICTURE_UNIT, PhysNet, Prediction, as_reflectance, gain_and_offset
 from rsdehaze.networks.slots import CORRECTED, LEVEL_CODES, Batch
 from rsdehaze.ops.cells import CELL, Cells, pool
+from rsdehaze.ops.filters import maximum
 from rsdehaze.ops.summary import Summary
 
 # The correction is smooth, so four pixels of each cell measure its error as well as all 64.
@@ -16,6 +17,7 @@ STRIDE = 4
 RECIPE = (24_000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
 TOLERATED = 0.02
+RING_PENALTY = 4
 HAZY_FROM = 0.005
 
 
@@ -79,6 +81,9 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     # that clear ground is left alone unless haze is the likelier reading.
     brightness = (target * valid).sum((2, 3), keepdim=True) / valid.sum((2, 3), keepdim=True).clamp_min(1) / unit
     weighted = error.square() * (0.15 / (brightness.clamp_min(0) + 0.03))
+    # A dark ring around cloud is worse than a bright fringe of the same size.
+    beside_cloud = functional.interpolate(maximum(opacity.nan_to_num(), 2), scale_factor=CELL // STRIDE)
+    weighted = weighted * (1 + RING_PENALTY * beside_cloud * (error < 0))
     total = (weighted.sum((1, 2, 3)) / pixels + 1e-7 + TOLERATED**2 * (hazy != target).flatten(1).any(1)).sqrt().mean()
 
     seen = valid.amax(1)

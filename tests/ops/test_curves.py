@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.color import lab2rgb, rgb2lab
 
+from rsdehaze.ops.colour import lightness, with_lightness
 from rsdehaze.ops.curves import histogram, look_up
-from rsdehaze.ops.lightness import lightness, with_lightness
 
 
 @given(st.lists(st.integers(0, 255), min_size=1))

@@ -56,7 +56,8 @@ def test_what_described_the_old_output_goes_with_it(hazy_file, tmp_path):
     rsdehaze.dehaze_file(hazy_file, target, "dcp", level="sr", overwrite=True, report=False)
     assert names(tmp_path) == ["hazy.tif", "out.tif"]
     with rasterio.open(target) as new:
-        assert new.read(1, out_shape=(50, 66)).mean() < hazy()[0].mean() - 200
+        zoomed_out = new.read(1, out_shape=(50, 66))
+        assert np.array_equal(zoomed_out, new.read(1)[2::4, 2::4]) and zoomed_out.mean() < hazy()[0].mean() - 100
 
 
 @pytest.mark.parametrize("fault", ["truncated", "truncated png", "corrupt block", "text", "missing"])

@@ -75,7 +75,9 @@ def test_a_reference_that_guided_the_method_is_not_called_quality(hazy_file, tmp
     report = rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp", reference=reference)
     with Scene.open(hazy_file, Options()) as scene:
         job = prepared(scene, reference=reference)
-        tally = Tally(recorder := Recorder.of(replace(job.plan, guide=job.reference), job.region, job.reference))
+        tally = Tally(
+            recorder := Recorder.of(replace(job.plan, guide=job.recorder.reference), job.region, job.recorder.reference)
+        )
         tile = job.plan.tile(job.region)
         tally.add(recorder(job.plan.restore(scene.read(tile.padded), tile)))
     circular = rsdehaze.Report({**report, "metrics": tally.metrics()}, tally.preview())
