@@ -25,8 +25,8 @@ TYPICAL_CONTRAST = 0.02
 # Where the network is this sure of opaque cloud, nothing is changed.
 SURELY_OPAQUE = (0.6, 0.9)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
-GLARE_REFLECTANCE = (0.42, 0.58)
-GLARE_RADIUS_CELLS = 5
+GLARE_REFLECTANCE = (0.36, 0.5)
+GLARE_RADIUS_CELLS = 10
 
 
 def obstacle(bands: BandSet) -> str | None:

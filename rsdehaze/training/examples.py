@@ -15,7 +15,7 @@ from rsdehaze.simulation.sky import ClearSky, per_band
 from rsdehaze.training.ground import Ground, crop, flattened, recoloured, snowed
 from tiling.grid import Window
 
-LEVEL_SHARES = {"toa": 0.42, "sr": 0.36, "dn": 0.08, "display": 0.14}
+LEVEL_SHARES = {"toa": 0.4, "sr": 0.36, "dn": 0.08, "display": 0.16}
 BAND_SET_SHARES = {
     "coastal blue green red nir swir16 swir22 cirrus": 0.35,
     "blue green red nir swir16 swir22": 0.13,
@@ -25,7 +25,7 @@ BAND_SET_SHARES = {
     "green red nir": 0.02,
     "any": 0.03,
 }
-HAZE_SHARES = {"": 0.2, "aerosol": 0.22, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.27, "cirrus": 0.17}
+HAZE_SHARES = {"": 0.16, "aerosol": 0.23, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.3, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
 GENERATED_SHARE = 0.17
 RECOLOURED_SHARE = 0.45
@@ -145,10 +145,11 @@ def _atmosphere(random: np.random.Generator, level: str, is_picture: bool) -> At
     patchy = level == "dn" or random.random() < (0.6 if kind in ("thin-cloud", "cirrus") else 0.3)
     atmosphere = Atmosphere.draw(random, kinds, patchy)
     layers = atmosphere.layers
-    if kind in ("thin-cloud", "cirrus") and level != "dn" and random.random() < 0.25:
-        layers += Atmosphere.draw(random, ["aerosol"], False).scaled(0.5).layers
     if not is_picture and random.random() < 0.13:
         layers += Atmosphere.draw(random, ["opaque-cloud"], random.random() < 0.7).layers
+    # The air between clouds is seldom clear: it is moist, and lit from their sides.
+    if any(any(layer.shadow_px) for layer in layers) and level != "dn" and random.random() < 0.55:
+        layers += Atmosphere.draw(random, [str(random.choice(["aerosol", "thin-cloud"]))], False).scaled(0.35).layers
     return replace(atmosphere, layers=layers)
 
 
@@ -161,6 +162,10 @@ class _Sensor:
         self._gain = per_band(random.normal(1, BAND_JITTER, len(slots)))
         self._offset = per_band(np.zeros(len(slots)))
         self._gamma = 1.0
+        # Some clear pictures are simply dull.
+        self._black, self._span = (
+            (random.uniform(0, 0.12), random.uniform(0.5, 0.88)) if random.random() < 0.2 else (0, 1)
+        )
         if level == "toa" or (level == "dn" and random.random() < 0.8):
             self._offset, transmission = ClearSky.draw(random).terms(self._wavelengths)
             self._gain = self._gain * transmission
@@ -204,7 +209,7 @@ class _Sensor:
 
     def _encoded(self, surface: Tensor) -> Tensor:
         values = torch.addcmul(self._offset, surface, self._gain)
-        return values.clamp_(1e-3, 1).pow_(self._gamma) if self._display else values
+        return values.clamp_(1e-3, 1).pow_(self._gamma).mul_(self._span).add_(self._black) if self._display else values
 
 
 def _with_gaps(random: np.random.Generator, valid: Tensor) -> Tensor:

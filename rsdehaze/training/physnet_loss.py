@@ -14,7 +14,7 @@ from rsdehaze.ops.summary import Summary
 
 # The correction is smooth, so four pixels of each cell measure its error as well as all 64.
 STRIDE = 4
-RECIPE = (24_000, 32, 1.2e-3)
+RECIPE = (7000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
 TOLERATED = 0.02
 RING_PENALTY = 4
