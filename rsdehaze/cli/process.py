@@ -36,6 +36,9 @@ def run_process(group: click.Group) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Importing torch makes a million objects that are never garbage; looking at them again and again is slow.
     gc.set_threshold(200_000)
+    # Touching fresh memory 4 KiB at a time is a fifth of a network's cost; torch reads this as it is imported.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         status = group.main(prog_name="rsdehaze", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -46,8 +49,10 @@ def run_process(group: click.Group) -> None:
         status = error.exit_code
     except click.Abort:
         status = INTERRUPTED
-    gc.freeze()
-    sys.exit(status)
+    # Every file is closed by now, and unloading torch politely takes a tenth of a run.
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(status or 0)
 
 
 @contextmanager

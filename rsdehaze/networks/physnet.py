@@ -32,9 +32,11 @@ from rsdehaze.networks.slots import (
 from rsdehaze.ops.cells import Cells
 from rsdehaze.ops.filters import smooth
 from rsdehaze.ops.summary import Summary
+from tiling.grid import round_up
 
 ALIGN_CELLS = 4
 REACH_CELLS = 23
+STEM_STRIP_CELLS = 2**13
 NEAR_RADIUS_CELLS = 5
 # Errors in a picture's values are about this many times those in reflectance.
 PICTURE_UNIT = 3.0
@@ -65,6 +67,9 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
+        if self.size == 1 and x.is_cpu and not self.training and torch.backends.mkldnn.is_available():
+            # On a single thread, torch would choose a kernel that is three times slower.
+            return torch.mkldnn_convolution(x, weight, self.bias, (0, 0), (1, 1), (1, 1), 1)
         return functional.conv2d(x, weight, self.bias, self.stride, (self.size - 1) // 2)
 
 
@@ -120,10 +125,7 @@ class PhysNet(nn.Module):
             (level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0,
         ]
         to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([64, *self.widths[1:]], 1)
-        features = functional.pad(_features(cells), (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS))
-        stem = self.stem(features.contiguous(memory_format=torch.channels_last)).add_(to_stem).relu_()
-        fine = self.fine_in(stem)
-        pooled = torch.cat([functional.avg_pool2d(stem, 2), functional.max_pool2d(fine, 2)], 1)
+        fine, pooled = self._encode(cells, to_stem)
         middle = self.middle_in(self.to_middle(pooled) + to_middle)
         coarse = self.coarse(self.to_coarse(middle) + to_coarse)
         middle = self.middle_out(_doubled(self.from_coarse(coarse)).add_(middle))
@@ -134,6 +136,21 @@ class PhysNet(nn.Module):
         gate = haze.sigmoid()
         depth = (depth - 1.5).sigmoid() * (MOST_DEPTH * gate)
         return Prediction(depth, brightening * (0.3 * gate), offset * (0.1 * gate), haze, opaque - 3, spread - 4.5)
+
+    def _encode(self, cells: Cells, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of each cell, and of each 2 x 2 cells."""
+        rows, columns = cells.mean.shape[-2:]
+        padded = [functional.pad(part, (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS)) for part in cells.parts()]
+        # The stem looks at one cell at a time, so on a CPU its many features need never leave the cache.
+        height = round_up(max(1, STEM_STRIP_CELLS // columns) if context.is_cpu else rows, ALIGN_CELLS)
+        narrowed, averaged = [], []
+        for parts in zip(*(part.split(height, -2) for part in padded), strict=True):
+            features = _features(Cells(*parts)).contiguous(memory_format=torch.channels_last)
+            stem = self.stem(features).add_(context).relu_()
+            narrowed.append(self.fine_in[0](stem))
+            averaged.append(functional.avg_pool2d(stem, 2))
+        fine = self.fine_in[1](torch.cat(narrowed, -2))
+        return fine, torch.cat([torch.cat(averaged, -2), functional.max_pool2d(fine, 2)], 1)
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -48,7 +48,8 @@ class Choice:
     @classmethod
     def make(cls, header: Header, bands: BandSet, options: Options) -> "Choice":
         name, method = choose_method(options, bands)
-        method.check(header, bands, options)
+        with tile_settings:
+            method.check(header, bands, options)
         if (options.layers or options.polygons) and not method.coarse:
             raise MethodError(f"{name} estimates no haze layers or polygons; use physnet or dcp")
         return cls(name, method)
