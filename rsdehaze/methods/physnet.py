@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from rsdehaze.methods.haze import Haze
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL, Cells
-from rsdehaze.ops.filters import smooth, smoothstep
+from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep
 from rsdehaze.ops.summary import Summary
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
@@ -23,7 +24,12 @@ from rsdehaze.scene.header import Header
 NEGLIGIBLE = (0.002, 0.006)
 TYPICAL_CONTRAST = 0.02
 # Where the network is this sure of opaque cloud, nothing is changed.
-SURELY_OPAQUE = (0.6, 0.9)
+SURELY_OPAQUE = (0.5, 0.85)
+CLOUD_MARGIN_CELLS = 2
+# Without calibration, pale ground passes for haze more easily, so the network must give at least these log odds.
+COUNTS_ODDS = 1.3
+# In a picture it depends on the shadows: where they are dark, there is little reason to expect haze at all.
+PICTURE_SHADOWS, PICTURE_ODDS = (0.22, 0.34), (2.5, -1.0)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
 GLARE_REFLECTANCE = (0.36, 0.5)
 GLARE_RADIUS_CELLS = 10
@@ -52,6 +58,7 @@ class _Context:
     level: int
     shortest: int
     """The position of the shortest visible band."""
+    needed_odds: float | None
 
 
 @dataclass(frozen=True)
@@ -87,11 +94,32 @@ class Physnet(Method):
         shortest = bands.index(filled[min(filled.keys() - {slots.COASTAL})])
         level = slots.level_code(survey.radiometry)
         context = _Context(
-            weights, bands, to_slots, from_slots[:, : slots.CORRECTED], scale, shift, summary, level, shortest
+            weights,
+            bands,
+            to_slots,
+            from_slots[:, : slots.CORRECTED],
+            scale,
+            shift,
+            summary,
+            level,
+            shortest,
+            _needed_odds(survey.radiometry.level, summary, list(filled)),
         )
         facts = {"weights": weights.identity, "reference_bands": [slots.SLOT_NAMES[slot] for slot in filled]}
         halo = (physnet.REACH_CELLS + 1) * CELL
         return Restorer(partial(_estimate, context), halo, physnet.ALIGN_CELLS * CELL, facts)
+
+
+def _needed_odds(level: str, summary: Summary, filled: list[int]) -> float | None:
+    if level != "display":
+        return COUNTS_ODDS if level == "dn" else None
+    return float(np.interp(float(summary.dark[0, filled].min()), PICTURE_SHADOWS, PICTURE_ODDS))
+
+
+def _beside_cloud(opacity: Tensor, weight: Tensor) -> Tensor:
+    """1 on opaque cloud and around it. Its edges are too steep for the coarse grid, which would draw a dark ring."""
+    sure = smoothstep(opacity, *SURELY_OPAQUE) * (weight > 0)
+    return box_filter(weight, 1)(maximum(sure, CLOUD_MARGIN_CELLS))
 
 
 def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
@@ -118,7 +146,9 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     uncertainty = prediction.log_spread[0].exp() * unit / scale.mean()
     path_radiance = (bias + shift * (gain - 1)) / (-scale * gain)
     haze = Haze(1 / gain, path_radiance, opacity, cells.weight.amax(0, keepdim=True), uncertainty)
-    factor = smoothstep(size, *NEGLIGIBLE) * (1 - smoothstep(opacity, *SURELY_OPAQUE))
+    factor = smoothstep(size, *NEGLIGIBLE) * (1 - _beside_cloud(opacity, haze.weight))
+    if context.needed_odds is not None:
+        factor = factor * smoothstep(prediction.haze_logit[0] - context.needed_odds, -1, 1)
     if patch.radiometry.is_reflectance:
         shortest = cells.select([context.shortest])
         brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))

@@ -62,8 +62,8 @@ class Atmosphere:
             int(random.integers(2, MOST_ADJACENCY_CELLS + 1)),
             log_uniform(random, 0.0003, 0.002),
             int(random.integers(2**31)),
-            random.uniform(1, 1.7),
-            log_uniform(random, 1.3, 4.5),
+            random.uniform(1.1, 1.9),
+            log_uniform(random, 1.7, 5.5),
         )
 
     def scaled(self, factor: float) -> "Atmosphere":

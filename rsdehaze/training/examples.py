@@ -27,9 +27,9 @@ BAND_SET_SHARES = {
 }
 HAZE_SHARES = {"": 0.16, "aerosol": 0.23, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.3, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
-GENERATED_SHARE = 0.17
-RECOLOURED_SHARE = 0.45
-FLATTENED_SHARE = 0.3
+GENERATED_SHARE = 0.25
+RECOLOURED_SHARE = 0.55
+FLATTENED_SHARE = 0.15
 SNOW_SHARE = 0.04
 BAND_JITTER = 0.02
 BACKGROUND_DEPTH = 0.05

@@ -25,6 +25,10 @@ GENERATED_PX = 288
 GENERATED_KINDS = (
     "farmland",
     "farmland",
+    "farmland",
+    "farmland",
+    "farmland",
+    "farmland",
     "desert",
     "desert",
     "desert",
@@ -111,12 +115,12 @@ def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
         gains = brightness * np.exp(redness * reach + swir * beyond)
         return per_band(np.where(np.arange(len(SLOTS)) == CIRRUS, 1, gains))
 
-    soil = tint(log_uniform(random, 0.65, 1.7), random.uniform(-0.25, 0.9), random.normal(0, 0.12))
+    soil = tint(log_uniform(random, 0.65, 1.7), random.uniform(-0.15, 0.7), random.normal(0, 0.12))
     if {RED, NIR} <= ground.slots:
         red, nir = ground.values[RED], ground.values[NIR]
         greenness = smoothstep((nir - red) / (nir + red).clamp_min(0.02), 0.2, 0.7)
         soil = torch.lerp(
-            soil, tint(log_uniform(random, 0.6, 1.3), random.normal(0, 0.25), random.normal(0, 0.12)), greenness
+            soil, tint(log_uniform(random, 0.6, 1.25), random.normal(0.35, 0.3), random.normal(0, 0.12)), greenness
         )
     return replace(ground, values=(ground.values * soil).clamp_max_(1.2))
 

@@ -14,7 +14,7 @@ from rsdehaze.ops.summary import Summary
 
 # The correction is smooth, so four pixels of each cell measure its error as well as all 64.
 STRIDE = 4
-RECIPE = (7000, 32, 1.2e-3)
+RECIPE = (6000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
 TOLERATED = 0.02
 RING_PENALTY = 4
@@ -84,7 +84,15 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     # A dark ring around cloud is worse than a bright fringe of the same size.
     beside_cloud = functional.interpolate(maximum(opacity.nan_to_num(), 2), scale_factor=CELL // STRIDE)
     weighted = weighted * (1 + RING_PENALTY * beside_cloud * (error < 0))
-    total = (weighted.sum((1, 2, 3)) / pixels + 1e-7 + TOLERATED**2 * (hazy != target).flatten(1).any(1)).sqrt().mean()
+    total = (
+        (
+            weighted.sum((1, 2, 3)) / pixels
+            + 1e-7
+            + (TOLERATED * unit.flatten() ** 0.7) ** 2 * (hazy != target).flatten(1).any(1)
+        )
+        .sqrt()
+        .mean()
+    )
 
     seen = valid.amax(1)
     directions = [functional.normalize(image * valid, dim=1, eps=0.05) for image in (restored, target)]
