@@ -21,13 +21,13 @@ from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 
 # Corrections smaller than this, in reflectance, are within the network's own error, and fade to none.
-NEGLIGIBLE = (0.002, 0.006)
+NEGLIGIBLE = (0.003, 0.007)
 TYPICAL_CONTRAST = 0.02
 # Where the network is this sure of opaque cloud, nothing is changed.
 SURELY_OPAQUE = (0.5, 0.85)
 CLOUD_MARGIN_CELLS = 2
 # Without calibration, pale ground passes for haze more easily, so the network must give at least these log odds.
-COUNTS_ODDS = 1.3
+COUNTS_ODDS = 0.5
 # In a picture it depends on the shadows: where they are dark, there is little reason to expect haze at all.
 PICTURE_SHADOWS, PICTURE_ODDS = (0.22, 0.34), (2.5, -1.0)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.

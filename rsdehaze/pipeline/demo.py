@@ -62,7 +62,7 @@ def run_demo(folder: Path, size: int, seed: int, overwrite: bool, progress: Prog
     except OSError as error:
         raise TargetError(f"cannot make the folder {folder}: {error.strerror}") from None
     landscape(folder / CLEAR, size, seed, overwrite)
-    simulate(folder / CLEAR, folder / HAZY, seed=seed, overwrite=overwrite)
+    simulate(folder / CLEAR, folder / HAZY, ("aerosol", "cirrus"), seed=seed, overwrite=overwrite)
     report = dehaze_file(
         folder / HAZY, folder / DEHAZED, reference=folder / CLEAR, overwrite=overwrite, progress=progress
     )
