@@ -28,6 +28,7 @@ SURELY_OPAQUE = (0.5, 0.85)
 CLOUD_MARGIN_CELLS = 2
 # Without calibration, pale ground passes for haze more easily, so the network must give at least these log odds.
 COUNTS_ODDS = 0.5
+SHADOW_RADIUS_CELLS = 3
 # In a picture it depends on the shadows: where they are dark, there is little reason to expect haze at all.
 PICTURE_SHADOWS, PICTURE_ODDS = (0.22, 0.34), (2.5, -1.0)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
@@ -59,6 +60,7 @@ class _Context:
     shortest: int
     """The position of the shortest visible band."""
     needed_odds: float | None
+    darkest: Tensor
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Physnet(Method):
         summary = Summary.of(survey.cells(bands))
         typical = torch.cat([from_slots, to_slots.T[len(from_slots) :]])
         scale, shift = physnet.as_reflectance(summary, torch.tensor(survey.radiometry.level == "dn"), typical)
+        darkest = summary.darkest * scale + shift
         summary = Summary(*(_mixed(to_slots, part)[None] for part in summary.rescaled(scale, shift).parts()))
         shortest = bands.index(filled[min(filled.keys() - {slots.COASTAL})])
         level = slots.level_code(survey.radiometry)
@@ -104,6 +107,7 @@ class Physnet(Method):
             level,
             shortest,
             _needed_odds(survey.radiometry.level, summary, list(filled)),
+            darkest,
         )
         facts = {"weights": weights.identity, "reference_bands": [slots.SLOT_NAMES[slot] for slot in filled]}
         halo = (physnet.REACH_CELLS + 1) * CELL
@@ -148,7 +152,14 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     haze = Haze(1 / gain, path_radiance, opacity, cells.weight.amax(0, keepdim=True), uncertainty)
     factor = smoothstep(size, *NEGLIGIBLE) * (1 - _beside_cloud(opacity, haze.weight))
     if context.needed_odds is not None:
-        factor = factor * smoothstep(prediction.haze_logit[0] - context.needed_odds, -1, 1)
+        # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
+        odds = prediction.haze_logit[0]
+        factor = factor * smoothstep(odds - context.needed_odds, -1, 1) / odds.sigmoid().clamp_min(0.6)
+    if patch.radiometry.level == "dn":
+        # Counts have no known floor, so no band's shadows may end darker than the scene's darkest.
+        shadows = smooth(cells.minimum, cells.weight, SHADOW_RADIUS_CELLS)
+        room = (shadows - context.darkest[:count].to(device)).clamp_min(0)
+        factor = torch.minimum(factor, room / (shadows * (1 - gain) - bias).clamp_min(1e-6))
     if patch.radiometry.is_reflectance:
         shortest = cells.select([context.shortest])
         brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))

@@ -28,7 +28,9 @@ def restore(
     plan, options, header, region = job.plan, job.plan.options, output_header(job), job.region
     # On a cluster each worker chooses among its own devices.
     device = options.device if scheduler.address else str(choose_device(options.device))
-    size = options.tile_size or default_tile_size(header, plan.choice.method.coarse, options.layers)
+    size = options.tile_size or default_tile_size(
+        header, plan.choice.method.coarse, options.layers, bool(options.reference)
+    )
     layout = Layout.choose(header, size, options.co, scheduler.threads, options.cog)
     totals, reference = Tally(job.recorder), job.recorder.reference
     surveyed = time.perf_counter()

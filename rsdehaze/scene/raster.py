@@ -130,7 +130,11 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         transform=None if dataset.transform.is_identity else dataset.transform,
         gcps=dataset.gcps if dataset.gcps[0] else None,
         tags=_tags(dataset, 0),
-        storage={"DRIVER": dataset.driver, **dataset.tags(ns="IMAGE_STRUCTURE")},
+        storage={
+            "DRIVER": dataset.driver,
+            **({"STRIPS": "YES"} if dataset.block_shapes[0][1] >= dataset.width else {}),
+            **dataset.tags(ns="IMAGE_STRUCTURE"),
+        },
         overviews=tuple(dataset.overviews(1)),
         files=tuple(dataset.files),
     )
