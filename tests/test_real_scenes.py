@@ -21,6 +21,12 @@ def test_dcp_helps_real_haze_and_spares_clear_scenes():
     assert scores["worse"] <= 3 and scores["clear_psnr_median"] >= 45
 
 
+def test_the_default_keeps_its_documented_scores():
+    scores = json.loads(yardstick("score_pairs.py"))
+    assert scores["psnr_gain"] >= 1.6 and scores["sam_ratio"] <= 0.63 and scores["ergas_ratio"] <= 0.6
+    assert scores["worse"] <= 1 and scores["clear_psnr_median"] >= 50 and scores["clear_psnr_min"] >= 40
+
+
 def test_awkward_real_files_come_back_intact():
     intact, total = map(int, yardstick("check_formats.py").split()[:3:2])
     assert intact == total > 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from rsdehaze.errors import OptionError
 from rsdehaze.methods.base import METHOD_OPTIONS
-from rsdehaze.methods.registry import describe_methods, method_class
+from rsdehaze.methods.registry import OWN_MODEL, describe_methods, method_class
 from rsdehaze.metrics.names import comma_list
 from rsdehaze.networks.weights import NETWORKS, Weights
 from rsdehaze.options import Options
@@ -39,7 +39,7 @@ class Contender:
 def contenders(given: str | Sequence[str] | None) -> list[Contender]:
     """From a list such as `dcp,window=56,physnet`, in which settings follow their method. The default is all."""
     found: list[Contender] = []
-    for item in comma_list(given) or [method["name"] for method in describe_methods()]:
+    for item in comma_list(given) or _every_method():
         name, is_setting, value = item.partition("=")
         if not is_setting:
             found.append(Contender(item, item, {}))
@@ -55,3 +55,9 @@ def contenders(given: str | Sequence[str] | None) -> list[Contender]:
         if contender.method != "auto":
             method_class(contender.method).configured(contender.method, options.param)
     return list({contender.label: contender for contender in found}.values())
+
+
+def _every_method() -> list[str]:
+    """Less `auto`, which would repeat another row, and those that cannot run as they are."""
+    listed = (method["name"] for method in describe_methods() if "error" not in method)
+    return [name for name in listed if name not in ("auto", *OWN_MODEL)]

@@ -45,6 +45,23 @@ def test_a_cog_is_valid_with_overviews_and_the_same_pixels_and_metadata(tmp_path
         assert np.array_equal(cog.read(), run(source)) and np.array_equal(cog.read_masks(1) > 0, shown)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_memory_of_a_cog_does_not_follow_the_scene(tmp_path):
+    def peak_mib(side):
+        source = tmp_path / f"{side}.tif"
+        layout = {"tiled": True, "sparse_ok": True, "nodata": 0, "dtype": "uint16", "transform": TRANSFORM}
+        with rasterio.open(source, "w", "GTiff", side, side, 4, **layout) as scene:
+            scene.write(hazy(), window=((200, 400), (200, 464)))
+        paths = f"{str(source)!r}, {str(tmp_path / f'cog{side}.tif')!r}"
+        job = f"rsdehaze.dehaze_file({paths}, cog=True, tile_size=512, workers=2)"
+        status = subprocess.check_output(
+            [sys.executable, "-c", f"import rsdehaze; {job}; print(open('/proc/self/status').read())"], text=True
+        )
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+    assert peak_mib(8192) - peak_mib(2048) < 200  # the pixels alone grow by 480 MiB
+
+
 @pytest.mark.parametrize("aoi", [BOUNDS, ",".join(map(str, BOUNDS)), shapely.box(*BOUNDS), shapely.box(*BOUNDS).wkt])
 def test_an_area_gives_the_pixels_of_the_full_run(hazy_file, tmp_path, aoi):
     rsdehaze.dehaze_file(hazy_file, tmp_path / "part.tif", aoi=aoi, tile_size=64)
