@@ -163,9 +163,9 @@ class _Sensor:
         self._offset = per_band(np.zeros(len(slots)))
         self._gamma = 1.0
         # Some clear pictures are simply dull.
-        self._black, self._span = (
-            (random.uniform(0, 0.12), random.uniform(0.5, 0.88)) if random.random() < 0.2 else (0, 1)
-        )
+        self._black, self._span = 0.0, 1.0
+        if random.random() < 0.2:
+            self._black, self._span = random.uniform(0, 0.12), random.uniform(0.5, 0.88)
         if level == "toa" or (level == "dn" and random.random() < 0.8):
             self._offset, transmission = ClearSky.draw(random).terms(self._wavelengths)
             self._gain = self._gain * transmission

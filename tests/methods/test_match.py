@@ -70,11 +70,11 @@ def test_pictures_are_matched_from_the_command_line(tmp_path):
     [
         (["--method=match"], "pass it with --guide"),
         (["--method=match", "--guide=absent.tif"], "absent.tif"),
-        (["--method=dos", "--guide=absent.tif"], "--guide does not apply"),
+        (["--method=dos", "--guide={hazy}"], "--guide does not apply"),
     ],
 )
 def test_a_missing_or_misplaced_guide_is_one_clear_line(hazy_file, tmp_path, arguments, message):
-    result = invoke("run", hazy_file, tmp_path / "out.tif", *arguments)
+    result = invoke("run", hazy_file, tmp_path / "out.tif", *(part.format(hazy=hazy_file) for part in arguments))
     assert result.exit_code == 1 and message in result.output and result.output.count("\n") == 1
     assert not (tmp_path / "out.tif").exists()
 
