@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from rsdehaze.training.examples import Draw, draw_batch
+from rsdehaze.training.muon import Muon
 
 # Each module has prepare(batch), loss(network, prepared), and a RECIPE of steps, batch size and learning rate.
 OBJECTIVES = {
@@ -72,7 +73,7 @@ class Trainer:
         self._optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0)]
         if matrices:  # Muon copes far better than Adam with inputs as correlated as neighbouring bands
             weights = [named[name] for name in matrices]
-            self._optimisers.append(torch.optim.Muon(weights, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"))
+            self._optimisers.append(Muon(weights, weight_decay=0.05))
 
     def run(self, draw: Draw, workers: int = 1) -> Iterator[float]:
         """Take the remaining steps, yielding the loss of each."""
