@@ -100,7 +100,8 @@ class Match(Method):
             )
         if self.mode == "histogram":
             fits = [_matching_curve(*(band.numpy() for band in bands)) for bands in zip(values, guide, strict=True)]
-            return Restorer(partial(_through_curves, fits))
+            starts, spans, changes = (np.array(part, "float32") for part in zip(*fits, strict=True))
+            return Restorer(partial(_through_curves, starts, spans, torch.from_numpy(changes)))
 
         pairs = [_Pair.of(patch) for patch in survey.patches]
 
@@ -159,8 +160,10 @@ def _matching_curve(values: np.ndarray, guide: np.ndarray) -> tuple[float, float
     return float(own[0]), span, np.interp(np.linspace(own[0], own[0] + span, CURVE_LEVELS), own, change)
 
 
-def _through_curves(fits: list[tuple[float, float, np.ndarray]], patch: Patch) -> Tensor:
-    image = patch.image()
-    for band, (start, span, change) in zip(image.split(1), fits, strict=True):
-        band += look_up(image.new_tensor(change[None]), (band - start) / span)
+def _through_curves(starts: np.ndarray, spans: np.ndarray, changes: Tensor, patch: Patch) -> Tensor:
+    image, start, span = patch.image(), patch.tensor(starts), patch.tensor(spans)
+    changes = changes.to(image.device)
+    for strip in strips(len(image), patch.whole, image.device):
+        part = image[:, *strip.slices]
+        part += look_up(changes, (part - start) / span)
     return image
