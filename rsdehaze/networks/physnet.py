@@ -34,6 +34,8 @@ from rsdehaze.ops.filters import smooth
 from rsdehaze.ops.summary import Summary
 from tiling.grid import round_up
 
+WIDTHS = (48, 24, 48, 72)
+"""Channels of the stem, and on grids of 1, 2 and 4 cells."""
 ALIGN_CELLS = 4
 REACH_CELLS = 23
 STEM_STRIP_CELLS = 2**13
@@ -45,7 +47,6 @@ MOST_DEPTH = 2.0
 
 # Ground moves these weighted differences little, and haze moves them a lot: (band, other band, weight, gain).
 CONTRASTS = (
-    (COASTAL, BLUE, 1.0, 30),
     (BLUE, GREEN, 0.75, 30),
     (BLUE, RED, 0.5, 20),
     (GREEN, RED, 0.8, 20),
@@ -53,7 +54,9 @@ CONTRASTS = (
     (RED, SWIR22, 0.55, 12),
     (SWIR22, SWIR16, 0.7, 12),
 )
-FEATURES = 6 * len(SLOTS) + 3 * len(CONTRASTS) + 3
+# The coastal and cirrus bands often have larger pixels, whose texture tells only how they were resampled.
+SHARP = slice(BLUE, SWIR22 + 1)
+FEATURES = 3 * len(SLOTS) + 3 * (SHARP.stop - SHARP.start) + 3 * len(CONTRASTS) + 4
 
 
 class Conv(nn.Module):
@@ -95,24 +98,22 @@ class Prediction:
 
 
 class PhysNet(nn.Module):
-    def __init__(self, widths: tuple[int, int, int] = (32, 48, 80)) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        fine, middle, coarse = self.widths = tuple(widths)
+        stem, fine, middle, coarse = WIDTHS
         self.context = nn.Sequential(
             Conv(2 * FEATURES + len(LEVEL_CODES), 128),
             Residual(128, 192, 1),
             nn.ReLU(),
-            Conv(128, 64 + middle + coarse),
+            Conv(128, stem + middle + coarse),
         )
-        self.stem = Conv(FEATURES, 64)
-        self.fine_in = nn.Sequential(Conv(64, fine), Residual(fine, fine))
-        self.to_middle, self.middle_in = Conv(64 + fine, middle), Residual(middle, middle)
+        self.stem = Conv(FEATURES, stem)
+        self.fine_in = Conv(stem, fine)
+        self.to_middle, self.middle_in = Conv(stem + fine, middle), Residual(middle, 24)
         self.to_coarse = Conv(middle, coarse, 2, 2)
-        self.coarse = nn.Sequential(
-            *(Residual(coarse, coarse * 2 // (1 + size // 2), size) for size in (1, 3, 1, 3, 1))
-        )
-        self.from_coarse, self.middle_out = Conv(coarse, middle), Residual(middle, middle)
-        self.from_middle, self.fine_out = Conv(middle, fine), Residual(fine, fine)
+        self.coarse = nn.Sequential(*(Residual(coarse, 128 if size == 1 else 48, size) for size in (1, 3, 1, 3, 1)))
+        self.from_coarse, self.middle_out = Conv(coarse, middle), Residual(middle, 24)
+        self.from_middle, self.fine_out = Conv(middle, fine), Residual(fine, 24)
         self.head = Conv(fine, 3 * CORRECTED + 3, gain=0.05)
 
     def forward(self, cells: Cells, summary: Summary, level: Tensor) -> Prediction:
@@ -124,7 +125,7 @@ class PhysNet(nn.Module):
             _features(Cells(summary.dark, summary.bright, summary.contrast, present)),
             (level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0,
         ]
-        to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([64, *self.widths[1:]], 1)
+        to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([WIDTHS[0], *WIDTHS[2:]], 1)
         fine, pooled = self._encode(cells, to_stem)
         middle = self.middle_in(self.to_middle(pooled) + to_middle)
         coarse = self.coarse(self.to_coarse(middle) + to_coarse)
@@ -147,9 +148,9 @@ class PhysNet(nn.Module):
         for parts in zip(*(part.split(height, -2) for part in padded), strict=True):
             features = _features(Cells(*parts)).contiguous(memory_format=torch.channels_last)
             stem = self.stem(features).add_(context).relu_()
-            narrowed.append(self.fine_in[0](stem))
+            narrowed.append(self.fine_in(stem))
             averaged.append(functional.avg_pool2d(stem, 2))
-        fine = self.fine_in[1](torch.cat(narrowed, -2))
+        fine = torch.cat(narrowed, -2)
         return fine, torch.cat([torch.cat(averaged, -2), functional.max_pool2d(fine, 2)], 1)
 
 
@@ -163,14 +164,12 @@ def _features(cells: Cells) -> Tensor:
     boost = present.new_tensor([1.0] * CIRRUS + [8.0])[:, None, None]
     minimum, mean, deviation = ((part * boost).clamp_(-0.015, 1.2) for part in cells.parts()[:3])
     log_deviation = (deviation + 0.0015).log_()
-    own = [
-        mean * 4 - 0.6,
-        minimum * 5 - 0.6,
-        (mean + 0.03).log_().add_(1.8).mul_(1.5),
-        (minimum + 0.03).log_().add_(2).mul_(1.5),
-        log_deviation + 4.5,
-    ]
-    features = [feature.mul_(present) for feature in own] + [present]
+    levels = [mean * 4 - 0.6, (mean + 0.03).log_().add_(1.8).mul_(1.5)]
+    least = minimum[:, SHARP]
+    textures = [least * 5 - 0.6, (least + 0.03).log_().add_(2).mul_(1.5), log_deviation[:, SHARP] + 4.5]
+    features = [present, *(part.mul_(present) for part in levels), *(part.mul_(present[:, SHARP]) for part in textures)]
+    violet = (mean[:, COASTAL] - mean[:, BLUE]).mul_(10).tanh_().mul_(3) * present[:, COASTAL] * present[:, BLUE]
+    features.append(violet[:, None])
     for band, other, weight, gain in CONTRASTS:
         both = present[:, band] * present[:, other]
         levels = [torch.tanh((part[:, band] - weight * part[:, other]) * (gain / 3)) * 3 for part in (mean, minimum)]

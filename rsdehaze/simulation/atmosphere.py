@@ -110,6 +110,7 @@ class Atmosphere:
         image = diffuse.mul_(near).addcmul_(direct, ground).div_(sun_loss.add_(1))
         # Light bounces between bright ground and the haze above it.
         image = image.div_(1 - near.clamp_(0, 1).mul_(reflected)).add_(reflected)
-        image.addcmul_(grain(self.seed, len(ground), window), 1 - direct, value=self.noise)
+        if self.noise:
+            image.addcmul_(grain(self.seed, len(ground), window), 1 - direct, value=self.noise)
         opacity = smoothstep(reflected[int(np.abs(wavelengths_um - 0.56).argmin())], *OPAQUE_REFLECTANCE)
         return Hazed(image, torch.lerp(ground, image, opacity), opacity)

@@ -7,12 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, LEVEL_CODES, RED, SLOT_NAMES, SLOT_UM, SLOTS, Batch
+from rsdehaze.networks.slots import (
+    BLUE,
+    CIRRUS,
+    GREEN,
+    LEVEL_CODES,
+    NIR,
+    RED,
+    SLOT_NAMES,
+    SLOTS,
+    Batch,
+)
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import log_uniform
 from rsdehaze.simulation.landscape import softened
-from rsdehaze.simulation.sky import ClearSky, per_band
-from rsdehaze.training.ground import Ground, crop, flattened, recoloured, snowed
+from rsdehaze.training.ground import Ground, crop, flattened, recoloured, replanted, snowed
+from rsdehaze.training.sensor import Sensor
 from tiling.grid import Window
 
 LEVEL_SHARES = {"toa": 0.4, "sr": 0.36, "dn": 0.08, "display": 0.16}
@@ -28,11 +38,10 @@ BAND_SET_SHARES = {
 HAZE_SHARES = {"": 0.16, "aerosol": 0.23, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.3, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
 GENERATED_SHARE = 0.25
-RECOLOURED_SHARE = 0.55
+REPLANTED_SHARE = 0.45
+RECOLOURED_SHARE = 0.45
 FLATTENED_SHARE = 0.15
 SNOW_SHARE = 0.04
-BAND_JITTER = 0.02
-BACKGROUND_DEPTH = 0.05
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,7 @@ class Simulated:
         if one_scene:
             # Elsewhere in a scene, the haze is the same, thinner or gone.
             atmospheres[1] = atmospheres[0].scaled(float(random.choice([0, 1, 1, random.uniform(0.2, 1.2)])))
-        sensor = _Sensor(random, level, slots, crops[0])
+        sensor = Sensor(random, level, slots, crops[0])
         code = LEVEL_CODES.index(
             "reflectance" if level in ("toa", "sr") and CIRRUS not in slots and random.random() < 0.55 else level
         )
@@ -117,6 +126,8 @@ class Simulated:
         ground = crop(random, [ground], size, zoom)[0]
         if level != "display" and random.random() < SNOW_SHARE:
             ground = snowed(random, ground)
+        elif ground.is_real and {RED, NIR} <= ground.slots and random.random() < REPLANTED_SHARE:
+            ground = replanted(random, ground)
         elif not ground.is_picture and random.random() < RECOLOURED_SHARE:
             ground = recoloured(random, ground)
         if not ground.is_picture and random.random() < FLATTENED_SHARE:
@@ -151,65 +162,6 @@ def _atmosphere(random: np.random.Generator, level: str, is_picture: bool) -> At
     if any(any(layer.shadow_px) for layer in layers) and level != "dn" and random.random() < 0.55:
         layers += Atmosphere.draw(random, [str(random.choice(["aerosol", "thin-cloud"]))], False).scaled(0.35).layers
     return replace(atmosphere, layers=layers)
-
-
-class _Sensor:
-    """One way of recording surface reflectance at a level."""
-
-    def __init__(self, random: np.random.Generator, level: str, slots: list[int], ground: Ground) -> None:
-        self._wavelengths, self._display = SLOT_UM[slots], level == "display"
-        # Calibration and band centres differ a little between sensors.
-        self._gain = per_band(random.normal(1, BAND_JITTER, len(slots)))
-        self._offset = per_band(np.zeros(len(slots)))
-        self._gamma = 1.0
-        # Some clear pictures are simply dull.
-        self._black, self._span = 0.0, 1.0
-        if random.random() < 0.2:
-            self._black, self._span = random.uniform(0, 0.12), random.uniform(0.5, 0.88)
-        if level == "toa" or (level == "dn" and random.random() < 0.8):
-            self._offset, transmission = ClearSky.draw(random).terms(self._wavelengths)
-            self._gain = self._gain * transmission
-            self._offset = self._offset * per_band(np.array(slots) != CIRRUS)
-        elif level == "sr":
-            # Atmospheric correction leaves or overshoots a little, mostly in the blue.
-            self._offset = per_band(random.normal(0.001, 0.006) * (self._wavelengths / 0.49) ** -2)
-        elif level == "display" and random.random() < 0.45:
-            # Most pictures are stretched so that their own darkest and brightest pixels are black and white.
-            ends = torch.tensor([random.uniform(0, 0.03), random.uniform(0.97, 1)])
-            black, bright = ground.values[slots, ::3, ::3].flatten(1).quantile(ends, dim=1)[..., None, None]
-            span = (bright - black if random.random() < 0.6 else (bright - black).max()).clamp_min(0.08)
-            self._gain = self._gain / (span * random.uniform(1, 1.25))
-            self._offset = -black * self._gain
-            self._gamma = log_uniform(random, 0.8, 1.3) if ground.is_picture else 1 / log_uniform(random, 1, 2)
-        elif level == "display" and ground.is_picture:
-            black = random.uniform(0, 0.2) * (random.random() < 0.6)
-            self._gain = self._gain * random.uniform(0.85, 1.15) / (1 - black)
-            self._offset = self._offset - black
-            self._gamma = log_uniform(random, 0.8, 1.5) if black else 1.0
-        elif level == "display":
-            sample = ground.values[slots, ::4, ::4]
-            white = float(np.clip(float(sample.mean() + 2.5 * sample.std()) * log_uniform(random, 0.9, 2.2), 0.12, 1.1))
-            self._gain = self._gain * per_band(random.normal(1, 0.05, len(slots))) / white
-            self._offset = per_band(random.uniform(-0.06, 0.04) * (self._wavelengths / 0.55) ** -random.uniform(0, 2))
-            self._gamma = 1 / log_uniform(random, 1, 2)
-        if level in ("toa", "sr"):
-            # No sky is free of aerosol, and a clear day's share is not haze to remove.
-            depth = random.exponential(BACKGROUND_DEPTH) * per_band(
-                (self._wavelengths / 0.55) ** -1.2 * (np.array(slots) != CIRRUS)
-            )
-            self._offset = self._offset + self._gain * 0.11 * depth
-            self._gain = self._gain * torch.exp(-0.45 * depth)
-
-    def record(self, ground: Tensor, atmosphere: Atmosphere, window: Window) -> Hazed:
-        hazed = replace(atmosphere, veils=()).apply(ground, self._wavelengths, window)
-        image, recoverable = (self._encoded(part) for part in (hazed.image, hazed.recoverable))
-        for veil in atmosphere.veils:
-            image = veil.apply(image, self._wavelengths, window, 1)
-        return Hazed(image, recoverable, hazed.opacity)
-
-    def _encoded(self, surface: Tensor) -> Tensor:
-        values = torch.addcmul(self._offset, surface, self._gain)
-        return values.clamp_(1e-3, 1).pow_(self._gamma).mul_(self._span).add_(self._black) if self._display else values
 
 
 def _with_gaps(random: np.random.Generator, valid: Tensor) -> Tensor:

@@ -39,6 +39,8 @@ GENERATED_KINDS = (
     "coast",
     "roofs",
 )
+GREEN_COVERS = ("crop", "crop", "forest", "scrub", "scrub", "dry grass")
+BARE_COVERS = ("soil", "grey soil", "stubble", "dry grass", "dry grass", "red soil", "scrub", "pale rock")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Ground:
     """It looks like haze itself, so it is shown clear more often."""
     is_picture: bool = False
     """The values are an 8-bit picture's own, from 0 to 1."""
+
+    @property
+    def is_real(self) -> bool:
+        return self.place not in GENERATED_KINDS and not self.is_picture
 
 
 def generate(random: np.random.Generator, count: int) -> list[Ground]:
@@ -123,6 +129,21 @@ def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
             soil, tint(log_uniform(random, 0.6, 1.25), random.normal(0.35, 0.3), random.normal(0, 0.12)), greenness
         )
     return replace(ground, values=(ground.values * soil).clamp_max_(1.2))
+
+
+def replanted(random: np.random.Generator, ground: Ground) -> Ground:
+    """The same texture under other covers: one for what is green, one for what is bare. Water stays."""
+    red, nir = ground.values[RED], ground.values[NIR]
+    index = (nir - red) / (nir + red).clamp_min(0.02)
+    land, edge = smoothstep(nir, 0.04, 0.1) * ground.valid, random.uniform(0.2, 0.6)
+    green = smoothstep(index, edge - 0.2, edge + 0.2)
+    painter, gains = Painter(random, SLOT_UM, (1, 1)), torch.ones_like(ground.values)
+    for share, covers in ((land * green, GREEN_COVERS), (land * (1 - green), BARE_COVERS)):
+        mean = (ground.values * share).sum((1, 2), keepdim=True) / share.sum().clamp_min(1)
+        gain = painter.spectrum(*random.choice(covers, 2)) / mean.clamp_min(0.01)
+        gains.addcmul_(share, gain.clamp_(0.3, 4) - 1)
+    gains[CIRRUS] = 1
+    return replace(ground, values=gains.mul_(ground.values).clamp_max_(1.2))
 
 
 def snowed(random: np.random.Generator, ground: Ground) -> Ground:

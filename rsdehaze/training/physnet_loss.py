@@ -95,7 +95,8 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     )
 
     seen = valid.amax(1)
-    directions = [functional.normalize(image * valid, dim=1, eps=0.05) for image in (restored, target)]
+    spectra = [image * valid for image in (restored, target)]
+    directions = [part * part.square().sum(1, keepdim=True).clamp_min(0.05**2).rsqrt() for part in spectra]
     angle = ((directions[0] - directions[1]).square().sum(1) + 1e-6).sqrt()
     total = total + 0.1 * (angle * seen).sum() / seen.sum().clamp_min(1)
 
