@@ -27,7 +27,7 @@ TYPICAL_CONTRAST = 0.02
 SURELY_OPAQUE = (0.5, 0.85)
 CLOUD_MARGIN_CELLS = 2
 # Without calibration, pale ground passes for haze more easily, so the network must give at least these log odds.
-COUNTS_ODDS = 0.5
+COUNTS_ODDS = 2.0
 SHADOW_RADIUS_CELLS = 3
 # In a picture it depends on the shadows: where they are dark, there is little reason to expect haze at all.
 PICTURE_SHADOWS, PICTURE_ODDS = (0.22, 0.34), (2.5, -1.0)
