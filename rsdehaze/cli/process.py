@@ -1,7 +1,9 @@
 """Running a command as a process: one line for any failure, and a quick start and end."""
 
+import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 from collections.abc import Iterator
@@ -12,8 +14,10 @@ from typing import Any
 import click
 
 from rsdehaze.errors import RsdehazeError
+from tiling.schedule import default_workers
 
 INTERRUPTED = 130
+M_ARENA_MAX = -8
 
 
 class Command(click.Command):
@@ -39,6 +43,9 @@ def run_process(group: click.Group) -> None:
     # Touching fresh memory 4 KiB at a time is a fifth of a network's cost; torch reads this as it is imported.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # glibc keeps freed memory in up to eight heaps per core, which a decoder's own threads would all fill.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, max(1, default_workers() // 2))
     try:
         status = group.main(prog_name="rsdehaze", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
