@@ -24,7 +24,7 @@ class DehazeNet(ClassicNet):
         self.regression = ValidConv(48, 1, 6, 1, bias=0.85 / REGRESSION_UNIT)
 
     def layers(self, x: Tensor) -> Tensor:
-        # Channels lie last in memory, where their maximum is cheap.
+        # Channels lie last in memory, where their maximum is cheap. Every fourth channel is of one group.
         groups = self.features(x).permute(0, 2, 3, 1).unflatten(3, (4, 4))
         maxout = groups.amax(3).permute(0, 3, 1, 2)
         mapped = [

@@ -21,7 +21,7 @@ def conv(layer, x, shape):
 
 
 def assert_inner_equal(network, expected):
-    assert expected.std() > 1e-3
+    assert trimmed(expected, network.MARGIN).std() > 1e-3
     for gradients in (True, False):
         with torch.set_grad_enabled(gradients):
             assert torch.allclose(network(RGB), trimmed(expected, network.MARGIN), atol=1e-5)
@@ -37,8 +37,9 @@ def test_aodnet_concatenates_its_five_layers_as_published():
 
 
 def test_dehazenet_is_maxout_three_scales_extremum_and_bounded_relu():
-    net = Weights.open("dehazenet").build()
-    maxout = torch.stack([group.amax(1) for group in conv(net.features, CENTRED, (16, 3, 5, 5)).split(4, 1)], 1)
+    net = new_network("dehazenet")  # trained, it finds no haze in noise and returns 1 everywhere
+    features = conv(net.features, CENTRED, (16, 3, 5, 5))
+    maxout = torch.stack([features[:, group::4].amax(1) for group in range(4)], 1)
     scales = [conv(layer, maxout, (16, 4, size, size)) for layer, size in zip(net.scales, (3, 5, 7), strict=True)]
     extrema = functional.max_pool2d(torch.cat(scales, 1), 7, 1, 3)
     assert_inner_equal(net, functional.hardtanh(conv(net.regression, extrema, (1, 48, 6, 6)) * REGRESSION_UNIT, 0, 1))
