@@ -112,6 +112,11 @@ def crop(random: np.random.Generator, grounds: list[Ground], size: int, zoom: fl
     return crops
 
 
+def _ndvi(ground: Ground) -> Tensor:
+    red, nir = ground.values[RED], ground.values[NIR]
+    return (nir - red) / (nir + red).clamp_min(0.02)
+
+
 def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
     """The same texture in another season or on other soil, since few real scenes are bright, dry or dark."""
     reach = np.log(np.minimum(SLOT_UM, 0.8) / 0.56)
@@ -123,8 +128,7 @@ def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
 
     soil = tint(log_uniform(random, 0.65, 1.7), random.uniform(-0.15, 0.7), random.normal(0, 0.12))
     if {RED, NIR} <= ground.slots:
-        red, nir = ground.values[RED], ground.values[NIR]
-        greenness = smoothstep((nir - red) / (nir + red).clamp_min(0.02), 0.2, 0.7)
+        greenness = smoothstep(_ndvi(ground), 0.2, 0.7)
         soil = torch.lerp(
             soil, tint(log_uniform(random, 0.6, 1.25), random.normal(0.35, 0.3), random.normal(0, 0.12)), greenness
         )
@@ -133,10 +137,8 @@ def recoloured(random: np.random.Generator, ground: Ground) -> Ground:
 
 def replanted(random: np.random.Generator, ground: Ground) -> Ground:
     """The same texture under other covers: one for what is green, one for what is bare. Water stays."""
-    red, nir = ground.values[RED], ground.values[NIR]
-    index = (nir - red) / (nir + red).clamp_min(0.02)
-    land, edge = smoothstep(nir, 0.04, 0.1) * ground.valid, random.uniform(0.2, 0.6)
-    green = smoothstep(index, edge - 0.2, edge + 0.2)
+    land, edge = smoothstep(ground.values[NIR], 0.04, 0.1) * ground.valid, random.uniform(0.2, 0.6)
+    green = smoothstep(_ndvi(ground), edge - 0.2, edge + 0.2)
     painter, gains = Painter(random, SLOT_UM, (1, 1)), torch.ones_like(ground.values)
     for share, covers in ((land * green, GREEN_COVERS), (land * (1 - green), BARE_COVERS)):
         mean = (ground.values * share).sum((1, 2), keepdim=True) / share.sum().clamp_min(1)
