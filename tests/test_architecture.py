@@ -11,6 +11,7 @@ PARTS = [
     "tiling",
     "version",
     "errors",
+    "stopping",
     "options",
     "ops",
     "scene",

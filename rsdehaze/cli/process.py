@@ -4,7 +4,6 @@ import ctypes
 import gc
 import os
 import platform
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +13,9 @@ from typing import Any
 import click
 
 from rsdehaze.errors import RsdehazeError
+from rsdehaze.stopping import INTERRUPTED, stopped_by_signals
 from tiling.schedule import default_workers
 
-INTERRUPTED = 130
 M_ARENA_MAX = -8
 
 
@@ -25,19 +24,15 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with stopped_by_signals(lambda: click.echo("Error: interrupted; no partial output was left", err=True)):
+                return super().invoke(ctx)
         except RsdehazeError as error:
             raise click.ClickException(" ".join(str(error).split())) from None
         except MemoryError:
             raise click.ClickException("out of memory; try a smaller --tile-size or fewer --workers") from None
-        except KeyboardInterrupt:
-            click.echo("Error: interrupted; no partial output was left", err=True)
-            ctx.exit(INTERRUPTED)
 
 
 def run_process(group: click.Group) -> None:
-    # A scheduler's TERM cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Importing torch makes a million objects that are never garbage; looking at them again and again is slow.
     gc.set_threshold(200_000)
     # Touching fresh memory 4 KiB at a time is a fifth of a network's cost; torch reads this as it is imported.

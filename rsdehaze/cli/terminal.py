@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rsdehaze.cli.process import native_messages_hidden
+from rsdehaze.stopping import cleaned_up, unbroken
 
 
 @contextmanager
@@ -20,9 +21,17 @@ def working(label: str, quiet: bool, verbose: bool = False) -> Iterator[Callable
         from rich.console import Console
         from rich.progress import Progress
 
-        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+        bar = Progress(console=Console(stderr=True), transient=True)
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        with unbroken():
+            stack.enter_context(cleaned_up(bar.stop))
+            bar.start()
+
+        def advance(done: int, total: int) -> None:
+            with unbroken():  # stopping the bar needs the lock that this holds
+                bar.update(task, completed=done, total=total)
+
+        yield advance
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:

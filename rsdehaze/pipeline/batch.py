@@ -16,6 +16,7 @@ from rsdehaze.scene.gdal import without_secrets
 from rsdehaze.scene.products.listing import is_mask_only, scene_name, scenes_in
 from rsdehaze.scene.staging import companions, geotiff_path, staged
 from rsdehaze.scene.tables import write_table
+from rsdehaze.stopping import cleaned_up
 
 SUMMARY = "summary.csv"
 
@@ -68,16 +69,13 @@ def batch(
         raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
 
     outcomes: list[Outcome] = []
-    try:
+    with cleaned_up(lambda: outcomes and _write_summary(summary, outcomes)):
         for scene, target in targets.items():
             outcomes.append(_attempt(scene, target, parsed, {"method": method, **options}))
             if on_outcome:
                 on_outcome(outcomes[-1])
             if progress:
                 progress(len(outcomes), len(targets))
-    finally:
-        if outcomes:  # after an interruption too
-            _write_summary(summary, outcomes)
     return outcomes
 
 

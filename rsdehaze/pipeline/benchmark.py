@@ -18,6 +18,7 @@ from rsdehaze.pipeline.trial import Trial
 from rsdehaze.scene.pair_folders import find_pairs
 from rsdehaze.scene.staging import staged
 from rsdehaze.scene.tables import write_table
+from rsdehaze.stopping import cleaned_up
 
 FORMAT_VERSION = 1
 DEFAULT_METRICS = ("psnr", "ssim", "sam", "ergas")
@@ -58,7 +59,9 @@ def benchmark(
             for part, path in (("summary", csv), ("each", each_csv))
             if path
         }
-        output = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rsdehaze-"))) / "output.tif"
+        scratch = tempfile.TemporaryDirectory(prefix="rsdehaze-")
+        stack.enter_context(cleaned_up(scratch.cleanup))
+        output = Path(scratch.name) / "output.tif"
         rows: dict[str, list[Row]] = {INPUT: [], **{contender.label: [] for contender in chosen}}
         labels = []
         # Every pair is read before any method runs, so that a bad one stops the benchmark at its start.

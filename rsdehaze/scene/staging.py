@@ -4,13 +4,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rsdehaze.errors import TargetError
 from rsdehaze.options import PathOrUrl
+from rsdehaze.stopping import cleaned_up, unbroken
 
 # GDAL reads these as part of the raster: out.tif.ovr and so on.
 GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
@@ -49,17 +50,17 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool, stale: It
     folder = target.with_name(f".{target.name}.part")
     try:
         _check(target, stale, inputs, overwrite)
-        folder.mkdir(exist_ok=True)
-        with FileLock(folder / "lock", timeout=0):
-            try:
-                _check(target, stale, inputs, overwrite)
-                for leftover in folder.glob("draft*"):
-                    shutil.rmtree(leftover)
-                draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
-                yield draft
-                _publish(draft, target, stale, inputs)
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+        with ExitStack() as stack:
+            with unbroken():
+                folder.mkdir(exist_ok=True)
+                stack.enter_context(FileLock(folder / "lock", timeout=0))
+                stack.enter_context(cleaned_up(lambda: shutil.rmtree(folder, ignore_errors=True)))
+            _check(target, stale, inputs, overwrite)
+            for leftover in folder.glob("draft*"):
+                shutil.rmtree(leftover)
+            draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
+            yield draft
+            _publish(draft, target, stale, inputs)
     except Timeout:
         raise TargetError(f"another job is writing {target}") from None
     except OSError as error:
@@ -87,9 +88,10 @@ def _publish(draft: Path, target: Path, stale: list[Path], inputs: list[Path]) -
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
     # In this order, a report or overview is never beside pixels that it does not describe.
-    for path in stale:
-        path.unlink(missing_ok=True)
-    draft.replace(target)
-    for path in sorted(draft.parent.iterdir(), key=lambda path: path.name.endswith(".json")):
-        if not _is_input(target.with_name(path.name), inputs):  # a.ntf and a.tif would share a.IMD
-            path.replace(target.with_name(path.name))
+    with unbroken():
+        for path in stale:
+            path.unlink(missing_ok=True)
+        draft.replace(target)
+        for path in sorted(draft.parent.iterdir(), key=lambda path: path.name.endswith(".json")):
+            if not _is_input(target.with_name(path.name), inputs):  # a.ntf and a.tif would share a.IMD
+                path.replace(target.with_name(path.name))
