@@ -69,7 +69,7 @@ def batch(
         raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
 
     outcomes: list[Outcome] = []
-    with cleaned_up(lambda: outcomes and _write_summary(summary, outcomes)):
+    with cleaned_up(lambda: _write_summary(summary, outcomes) if outcomes else None):
         for scene, target in targets.items():
             outcomes.append(_attempt(scene, target, parsed, {"method": method, **options}))
             if on_outcome:
