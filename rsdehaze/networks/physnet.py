@@ -38,7 +38,7 @@ WIDTHS = (48, 24, 48, 72)
 """Channels of the stem, and on grids of 1, 2 and 4 cells."""
 ALIGN_CELLS = 4
 REACH_CELLS = 23
-STEM_STRIP_CELLS = 2**13
+STRIP_CELLS = 2**14
 NEAR_RADIUS_CELLS = 5
 # Errors in a picture's values are about this many times those in reflectance.
 PICTURE_UNIT = 3.0
@@ -69,10 +69,10 @@ class Conv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.size == 1:  # a plain matrix product is quicker, and takes planes or channels last without a copy
+            cells = x.flatten(2).mT.flatten(0, 1)
+            return functional.linear(cells, self.weight, self.bias).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
         weight = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
-        if self.size == 1 and x.is_cpu and not self.training and torch.backends.mkldnn.is_available():
-            # On a single thread, torch would choose a kernel that is three times slower.
-            return torch.mkldnn_convolution(x, weight, self.bias, (0, 0), (1, 1), (1, 1), 1)
         return functional.conv2d(x, weight, self.bias, self.stride, (self.size - 1) // 2)
 
 
@@ -126,13 +126,11 @@ class PhysNet(nn.Module):
             (level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0,
         ]
         to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([WIDTHS[0], *WIDTHS[2:]], 1)
-        fine, pooled = self._encode(cells, to_stem)
-        middle = self.middle_in(self.to_middle(pooled) + to_middle)
+        fine, middle = self._encode(cells, to_stem)
+        middle = self.middle_in(middle.add_(to_middle))
         coarse = self.coarse(self.to_coarse(middle) + to_coarse)
         middle = self.middle_out(_doubled(self.from_coarse(coarse)).add_(middle))
-        fine = self.fine_out(_doubled(self.from_middle(middle)).add_(fine))
-        with torch.autocast(fine.device.type if fine.is_cuda else "cpu", enabled=False):
-            raw = self.head(fine.float())[..., :rows, :columns].contiguous()
+        raw = self._decode(self.from_middle(middle), fine)[..., :rows, :columns]
         depth, brightening, offset, haze, opaque, spread = raw.split([CORRECTED] * 3 + [1] * 3, 1)
         gate = haze.sigmoid()
         depth = (depth - 1.5).sigmoid() * (MOST_DEPTH * gate)
@@ -140,18 +138,33 @@ class PhysNet(nn.Module):
 
     def _encode(self, cells: Cells, context: Tensor) -> tuple[Tensor, Tensor]:
         """The features of each cell, and of each 2 x 2 cells."""
-        rows, columns = cells.mean.shape[-2:]
-        padded = [functional.pad(part, (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS)) for part in cells.parts()]
-        # The stem looks at one cell at a time, so on a CPU its many features need never leave the cache.
-        height = round_up(max(1, STEM_STRIP_CELLS // columns) if context.is_cpu else rows, ALIGN_CELLS)
-        narrowed, averaged = [], []
-        for parts in zip(*(part.split(height, -2) for part in padded), strict=True):
-            features = _features(Cells(*parts)).contiguous(memory_format=torch.channels_last)
-            stem = self.stem(features).add_(context).relu_()
-            narrowed.append(self.fine_in(stem))
-            averaged.append(functional.avg_pool2d(stem, 2))
-        fine = torch.cat(narrowed, -2)
-        return fine, torch.cat([torch.cat(averaged, -2), functional.max_pool2d(fine, 2)], 1)
+        narrowed, pooled = [], []
+        for parts in zip(*(part.split(_strip_rows(part), -2) for part in cells.parts()), strict=True):
+            rows, columns = parts[0].shape[-2:]
+            padded = [functional.pad(part, (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS)) for part in parts]
+            stem = self.stem(_features(Cells(*padded))).add_(context).relu_()
+            narrowed.append(fine := self.fine_in(stem))
+            pooled.append(
+                self.to_middle(torch.cat([functional.avg_pool2d(stem, 2), functional.max_pool2d(fine, 2)], 1))
+            )
+        return torch.cat(narrowed, -2), torch.cat(pooled, -2)
+
+    def _decode(self, middle: Tensor, fine: Tensor) -> Tensor:
+        """The head's outputs, as planes."""
+        height = _strip_rows(fine)
+        raw = fine.new_empty((len(fine), len(self.head.bias), *fine.shape[-2:]), dtype=torch.float32)
+        for top in range(0, fine.shape[-2], height):
+            start, stop = max(0, top - 2), top + height + 2  # one row of `middle` more on each side
+            strip = self.fine_out(_doubled(middle[..., start // 2 : stop // 2, :]).add_(fine[..., start:stop, :]))
+            with torch.autocast(fine.device.type if fine.is_cuda else "cpu", enabled=False):
+                raw[..., top : top + height, :] = self.head(strip[..., top - start :, :][..., :height, :].float())
+        return raw
+
+
+def _strip_rows(x: Tensor) -> int:
+    """On a CPU the finest grid goes strip by strip, so that its many features never leave the cache."""
+    rows, columns = x.shape[-2:]
+    return round_up(max(1, STRIP_CELLS // columns) if x.is_cpu else rows, ALIGN_CELLS)
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import max_pool1d, pad
 
 from tiling.grid import Window, round_up
 
 CELL = 8
 # On a CPU, strips of this many values keep every temporary in cache; that is worth a factor of three.
 CPU_STRIP_VALUES = 2**19
+SPREAD_RUN_CELLS = 8
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,10 @@ def _pool_strip(image: Tensor, valid: Tensor | None) -> tuple[Tensor, ...]:
 
     # Rows first: that reduction is vectorised, and leaves an eighth for the slower one along columns.
     def total(strip: Tensor) -> Tensor:
-        return strip.sum(2).unflatten(2, (-1, CELL)).sum(3)
+        return strip.sum(2).unflatten(2, (-1, CELL)) @ strip.new_ones(CELL)
 
     def least(strip: Tensor) -> Tensor:
-        return strip.amin(2).unflatten(2, (-1, CELL)).amin(3)
+        return max_pool1d(strip.amin(2).neg_(), CELL).neg_()
 
     if weight is None:
         minimum, mean = least(image), total(image) / CELL**2
@@ -113,15 +114,21 @@ class Spread:
     """Bilinear interpolation of a (plane, cell row, cell column) field onto the pixels of any window."""
 
     def __init__(self, field: Tensor) -> None:
-        self._field = pad(field, (1, 1, 1, 1), mode="replicate")
-        distance = (torch.arange(CELL, device=field.device) + 0.5) / CELL - 0.5
-        self._weights = torch.stack([(-distance).clamp_min(0), 1 - distance.abs(), distance.clamp_min(0)])
+        self._field = pad(field, (1, SPREAD_RUN_CELLS, 1, 1), mode="replicate")
+        centres = (torch.arange(SPREAD_RUN_CELLS * CELL, device=field.device) + 0.5) / CELL
+        cells = torch.arange(SPREAD_RUN_CELLS + 2, device=field.device)[:, None] - 0.5
+        self._across = (1 - (centres - cells).abs()).clamp_min(0)
+        self._down = centres[:CELL, None] - 0.5
 
     def over(self, window: Window) -> Tensor:
         outer = window.snapped((CELL, CELL))
         top, left, bottom, right = (edge // CELL for edge in outer)
-        field = self._field[:, top : bottom + 2, left : right + 2]
-        # Two small matrix products, across and then down, are five times faster than interpolate().
-        across = (field.unfold(2, 3, 1).contiguous() @ self._weights).flatten(2)
-        down = self._weights.T @ across.unfold(1, 3, 1).transpose(2, 3)
-        return down.flatten(1, 2)[:, *window.relative_to(outer).slices]
+        field = self._field[:, top : bottom + 2, left : left + round_up(right - left, SPREAD_RUN_CELLS) + 2]
+        # A matrix product across, then one pass down, is ten times faster than interpolate().
+        rows = (field.unfold(2, SPREAD_RUN_CELLS + 2, SPREAD_RUN_CELLS).contiguous() @ self._across).flatten(2)
+        middle, slope = rows[:, 1:-1, None], rows.diff(dim=1)[:, :, None]
+        result = rows.new_empty((len(rows), bottom - top, CELL, rows.shape[2]))
+        halves = zip((slope[:, :-1], slope[:, 1:]), self._down.chunk(2), result.chunk(2, 2), strict=True)
+        for side, distance, half in halves:
+            torch.addcmul(middle, side, distance, out=half)
+        return result.flatten(1, 2)[:, *window.relative_to(outer).slices]
