@@ -84,7 +84,7 @@ class Simulated:
             [real_weights / real_weights.sum(), [GENERATED_SHARE / max(1, len(generated))] * len(generated)]
         )
         pictures = np.array([ground.is_picture for ground in self._grounds])
-        roofs = np.array([ground.place == "roofs" for ground in self._grounds])
+        roofs = np.array([ground.generated_kind == "roofs" for ground in self._grounds])
         self._odds = {False: np.cumsum(weights * ~pictures), True: np.cumsum(weights * (1 + 3 * pictures + 3 * roofs))}
 
     def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:

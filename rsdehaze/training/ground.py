@@ -56,17 +56,19 @@ class Ground:
     """It looks like haze itself, so it is shown clear more often."""
     is_picture: bool = False
     """The values are an 8-bit picture's own, from 0 to 1."""
+    generated_kind: str | None = None
 
     @property
     def is_real(self) -> bool:
-        return self.place not in GENERATED_KINDS and not self.is_picture
+        return self.generated_kind is None and not self.is_picture
 
 
 def generate(random: np.random.Generator, count: int) -> list[Ground]:
     grounds = []
     for index in range(count):
         painter = Painter(random, SLOT_UM, (GENERATED_PX, GENERATED_PX))
-        values = getattr(painter, GENERATED_KINDS[index % len(GENERATED_KINDS)])()
+        kind = GENERATED_KINDS[index % len(GENERATED_KINDS)]
+        values = getattr(painter, kind)()
         if random.random() < 0.25:
             values = torch.lerp(values, painter.water(), painter.region(400, random.uniform(-0.5, 1)))
         values = softened(values, random.uniform(0.3, 1))
@@ -75,14 +77,13 @@ def generate(random: np.random.Generator, count: int) -> list[Ground]:
         if random.random() < 0.7:
             values[0] = functional.interpolate(functional.avg_pool2d(values[None, :1], 6), scale_factor=6)[0, 0]
         values[CIRRUS] = values[CIRRUS] * log_uniform(random, 5e-4, 0.03) + 0.001
-        kind = GENERATED_KINDS[index % len(GENERATED_KINDS)]
         grounds.append(
             Ground(
                 values,
                 torch.ones(values.shape[1:], dtype=torch.bool),
                 frozenset(range(len(SLOTS))),
-                kind,
                 deceptive=kind in ("snow", "water", "roofs"),
+                generated_kind=kind,
             )
         )
     return grounds
