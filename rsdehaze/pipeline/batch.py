@@ -3,18 +3,19 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from rsdehaze.errors import RsdehazeError, SourceError, TargetError
 from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.pipeline.files import dehaze_file
+from rsdehaze.pipeline.files import dehaze_parsed
 from rsdehaze.pipeline.receipts import Receipt, fingerprint
 from rsdehaze.report.document import Report
+from rsdehaze.scene.companions import companions
 from rsdehaze.scene.gdal import without_secrets
 from rsdehaze.scene.products.listing import is_mask_only, scene_name, scenes_in
-from rsdehaze.scene.staging import companions, geotiff_path, staged
+from rsdehaze.scene.staging import geotiff_path, staged
 from rsdehaze.scene.tables import write_table
 from rsdehaze.stopping import cleaned_up
 
@@ -27,7 +28,7 @@ class Outcome:
 
     source: str
     target: str | None
-    status: Literal["done", "skipped", "ignored", "failed"]
+    status: Literal["done", "skipped", "ignored", "failed", "unfinished"]
     message: str = ""
     method: str | None = None
     level: str | None = None
@@ -68,14 +69,14 @@ def batch(
     if not replaceable:
         raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
 
-    outcomes: list[Outcome] = []
-    with cleaned_up(lambda: _write_summary(summary, outcomes) if outcomes else None):
-        for scene, target in targets.items():
-            outcomes.append(_attempt(scene, target, parsed, {"method": method, **options}))
+    outcomes = [Outcome(without_secrets(scene), None, "unfinished", "the batch was stopped") for scene in targets]
+    with cleaned_up(lambda: _write_summary(summary, outcomes)):
+        for index, (scene, target) in enumerate(targets.items()):
+            outcomes[index] = _attempt(scene, target, parsed)
             if on_outcome:
-                on_outcome(outcomes[-1])
+                on_outcome(outcomes[index])
             if progress:
-                progress(len(outcomes), len(targets))
+                progress(index + 1, len(targets))
     return outcomes
 
 
@@ -112,7 +113,7 @@ def _refuse_collisions(targets: dict[str, Path | None]) -> None:
                 raise TargetError(f"{source} is an input, and writing {target} would replace it; change --out-dir")
 
 
-def _attempt(scene: str, target: Path | None, parsed: Options, options: dict[str, Any]) -> Outcome:
+def _attempt(scene: str, target: Path | None, parsed: Options) -> Outcome:
     shown = without_secrets(scene)
     if target is None:
         return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
@@ -125,10 +126,11 @@ def _attempt(scene: str, target: Path | None, parsed: Options, options: dict[str
                 )
             if receipt.complete(target):
                 return Outcome(shown, str(target), "skipped", "already finished", **receipt.figures)
-            options = {**options, "overwrite": True}  # the same pixels again, for the side file that was lost
-        figures = _figures(dehaze_file(scene, target, **options))
-        Receipt.write(target, wanted, figures)
-        return Outcome(shown, str(target), "done", "", **figures)
+            parsed = replace(parsed, overwrite=True)  # the same pixels again, for the side file that was lost
+        report = dehaze_parsed(
+            scene, target, parsed, finish=lambda draft, report: Receipt.write(target, draft, wanted, _figures(report))
+        )
+        return Outcome(shown, str(target), "done", "", **_figures(report))
     except Exception as error:  # whatever one scene does, the others deserve their turn
         reason = str(error) if isinstance(error, RsdehazeError) else f"{type(error).__name__}: {error}"
         return Outcome(shown, None, "failed", without_secrets(" ".join(reason.split())))

@@ -17,7 +17,7 @@ from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.layout import Layout
 from rsdehaze.scene.radiometry import LEVEL_TAG, REFLECTANCE_SCALE
 from rsdehaze.scene.sensors import COMMON_NAMES
-from rsdehaze.scene.staging import companions, geotiff_path, staged
+from rsdehaze.scene.staging import geotiff_path, staged
 from rsdehaze.scene.writer import geotiff
 from rsdehaze.simulation.landscape import coastal_farmland
 from tiling.grid import Window
@@ -44,7 +44,7 @@ def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool
         tags={"": {LEVEL_TAG: "sr", "TIFFTAG_IMAGEDESCRIPTION": "Simulated by rsdehaze; not a real place"}},
     )
     with (
-        staged(path, [], overwrite, companions(path)) as draft,
+        staged(path, [], overwrite) as draft,
         geotiff(draft, header, Layout.choose(header, 512, {}, 2)) as write,
     ):
         write(

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.schedulers import scheduler_for
 from rsdehaze.report.document import Report
 from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import companions, geotiff_path, staged
+from rsdehaze.scene.staging import geotiff_path, staged
 
 Progress = Callable[[int, int], None]
 
@@ -25,8 +26,19 @@ def dehaze_file(
     `co={"COMPRESS": "ZSTD"}`, `report=False`. `progress(done, total)` is called as tiles are written.
     Raises an `RsdehazeError`, leaving any earlier output as it was, if the job cannot be done.
     """
+    parsed = Options.parse(method=method, **options)
+    return dehaze_parsed(source, geotiff_path(target), parsed, progress)
+
+
+def dehaze_parsed(
+    source: PathOrUrl,
+    path: Path,
+    parsed: Options,
+    progress: Progress | None = None,
+    finish: Callable[[Path, Report], None] | None = None,
+) -> Report:
+    """`finish(draft, report)` is called once the files are whole, just before they move into place."""
     started = time.perf_counter()
-    parsed, path = Options.parse(method=method, **options), geotiff_path(target)
     with ExitStack() as stack:
         scene = stack.enter_context(Scene.open(source, parsed))
         area = None
@@ -34,7 +46,7 @@ def dehaze_file(
             from rsdehaze.scene.area import find_area
 
             area = find_area(parsed.aoi, parsed.aoi_crs, scene.header)
-        draft = stack.enter_context(staged(path, _inputs(scene, parsed), parsed.overwrite, companions(path)))
+        draft = stack.enter_context(staged(path, _inputs(scene, parsed), parsed.overwrite))
         scheduler = stack.enter_context(scheduler_for(parsed))
         with ThreadPoolExecutor(1) as background:  # the sample is read while torch is imported
             surveyed = background.submit(scene.survey, parsed)
@@ -48,6 +60,8 @@ def dehaze_file(
         report = restore(job, scheduler, draft, path, started, progress)
         if parsed.report:
             report.write_beside(draft)
+        if finish:
+            finish(draft, report)
     return report
 
 

@@ -61,7 +61,7 @@ class Polygons:
             joined = joined if self._within is None else joined.intersection(self._within)
             polygons = [part for part in shapely.get_parts(joined.simplify(0).normalize()) if part.area > 0]
             features += [self._feature(name, polygon) for polygon in polygons]
-        return {"type": "FeatureCollection", "features": features}
+        return {"type": "FeatureCollection", "generator": "rsdehaze", "features": features}
 
     def _feature(self, name: str, polygon: shapely.Geometry) -> dict[str, Any]:
         affine = self._header.transform

@@ -9,8 +9,8 @@ from typing import Any
 
 from rsdehaze.errors import TargetError
 from rsdehaze.options import Options
+from rsdehaze.scene.companions import companions
 from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import companions
 from rsdehaze.version import __version__
 
 FORMAT_VERSION = 1
@@ -43,11 +43,12 @@ class Receipt:
         return receipt if same and receipt.format_version == FORMAT_VERSION else None
 
     @classmethod
-    def write(cls, target: Path, fingerprint: str, figures: dict[str, Any]) -> None:
+    def write(cls, target: Path, draft: Path, fingerprint: str, figures: dict[str, Any]) -> None:
+        """Before `draft` moves to `target`, so that no stop can leave an output without its receipt."""
         try:
-            status, path = target.stat(), _path(target)
-            side_files = [file.name for file in companions(target) if file.exists()]
-            receipt = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(target), side_files, figures)
+            status, path = draft.stat(), _path(target)
+            side_files = [file.name for file in companions(draft) if file.exists()]
+            receipt = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, figures)
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(asdict(receipt)), "utf-8")  # one cut short reads as none
         except OSError as error:

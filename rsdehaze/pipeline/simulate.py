@@ -1,7 +1,7 @@
 """Simulated haze on a scene of any size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.scene.layout import Layout
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import companions, geotiff_path, staged
+from rsdehaze.scene.staging import geotiff_path, staged
 from rsdehaze.scene.writer import geotiff
 from rsdehaze.simulation.atmosphere import BRIGHTEST_AIRLIGHT_REFLECTANCE, HALO, Atmosphere
 from rsdehaze.simulation.sky import ClearSky
@@ -55,7 +55,7 @@ def simulate(
         raise OptionError(f"--amount must be a number from 0 to {MOST_AMOUNT}, not {amount}")
     with (
         Scene.open(source, parsed) as scene,
-        staged(path, scene.header.files, parsed.overwrite, companions(path)) as draft,
+        staged(path, scene.header.files, parsed.overwrite) as draft,
     ):
         radiometry, sample = scene.survey(parsed)
         if not scene.bands.wavelengths_known or not sample:
@@ -70,7 +70,7 @@ def simulate(
         hazer = _Hazer.of(scene, survey, atmosphere)
 
         note = {"RSDEHAZE_SIMULATED": f"{', '.join(kinds)}; amount {amount:g}; seed {seed}"}
-        header = replace(scene.header, tags={**scene.header.tags, "": {**scene.header.tags.get("", {}), **note}})
+        header = scene.header.tagged(note)
         workers = parsed.workers or default_workers()
         layout = Layout.choose(
             header, parsed.tile_size or min(512, default_tile_size(header, False, False)), parsed.co, workers

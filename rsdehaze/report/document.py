@@ -10,7 +10,7 @@ from rsdehaze.errors import SourceError
 from rsdehaze.options import PathOrUrl
 from rsdehaze.report.preview import Preview
 from rsdehaze.report.reading import NOT_RADIOMETRIC, against_reference
-from rsdehaze.scene.staging import beside
+from rsdehaze.scene.companions import beside
 
 FORMAT_VERSION = 1
 _SECTIONS = ("target", "settings", "scene", "haze", "metrics", "timings")

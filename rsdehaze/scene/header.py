@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,9 @@ class Header:
         check_size(self.name, self.shape, len(self.bands))
         if self.dtype.kind not in "uif":
             raise SourceError(f"{self.name} holds {self.dtype} values, so it is not an optical image")
+
+    def tagged(self, tags: Mapping[str, str]) -> "Header":
+        return replace(self, tags={**self.tags, "": {**self.tags.get("", {}), **tags}})
 
     @property
     def pixel_size_m(self) -> float | None:

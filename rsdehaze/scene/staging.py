@@ -11,56 +11,40 @@ from filelock import FileLock, Timeout
 
 from rsdehaze.errors import TargetError
 from rsdehaze.options import PathOrUrl
+from rsdehaze.scene.companions import GEOTIFF_SUFFIXES, companions, outdated, refuse_others_files
 from rsdehaze.stopping import cleaned_up, unbroken
-
-# GDAL reads these as part of the raster: out.tif.ovr and so on.
-GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
-# These take the place of the suffix: out.report.json and so on.
-SIDE_RASTERS = (".layers.tif", ".qa.tif", ".thermal.tif")
-SIDE_FILES = (".report.json", ".report.html", ".haze.geojson")
-
-
-def beside(target: Path, ending: str) -> Path:
-    return target.with_name(target.stem + ending)
-
-
-def companions(target: Path) -> list[Path]:
-    """The files that describe a GeoTIFF output, and would mislead if they outlived it."""
-    rasters = [beside(target, ending) for ending in SIDE_RASTERS]
-    sidecars = [path.with_name(path.name + ending) for path in (target, *rasters) for ending in GDAL_SIDECARS]
-    return [*(beside(target, ending) for ending in SIDE_FILES), *rasters, *sidecars]
 
 
 def geotiff_path(target: PathOrUrl) -> Path:
     if "://" in str(target) or str(target).startswith("/vsi"):
         raise TargetError("the output must be a local file; upload it afterwards")
-    if Path(target).suffix.lower() not in (".tif", ".tiff"):
+    if Path(target).suffix.lower() not in GEOTIFF_SUFFIXES:
         raise TargetError(f"the output is a GeoTIFF, so {target} must end in .tif or .tiff")
     return Path(target)
 
 
 @contextmanager
-def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool, stale: Iterable[Path] = ()) -> Iterator[Path]:
+def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool) -> Iterator[Path]:
     """Yield a draft path with the target's name. On success, all files in the draft's folder move beside `target`.
 
-    `stale` files are removed as the target is replaced. Neither they nor the target may be one of `inputs`.
+    A GeoTIFF's old companions are removed as it is replaced. Neither they nor the target may be one of `inputs`.
     """
-    stale, inputs = list(stale), [Path(path) for path in inputs if os.path.exists(path)]  # noqa: PTH110
+    inputs = [Path(path) for path in inputs if os.path.exists(path)]  # noqa: PTH110
     # The folder's name is fixed, so a second job finds the lock, and the next run clears what a killed one left.
     folder = target.with_name(f".{target.name}.part")
     try:
-        _check(target, stale, inputs, overwrite)
+        _check(target, inputs, overwrite)
         with ExitStack() as stack:
             with unbroken():
                 folder.mkdir(exist_ok=True)
                 stack.enter_context(FileLock(folder / "lock", timeout=0))
                 stack.enter_context(cleaned_up(lambda: shutil.rmtree(folder, ignore_errors=True)))
-            _check(target, stale, inputs, overwrite)
+            _check(target, inputs, overwrite)
             for leftover in folder.glob("draft*"):
                 shutil.rmtree(leftover)
             draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
             yield draft
-            _publish(draft, target, stale, inputs)
+            _publish(draft, target, inputs)
     except Timeout:
         raise TargetError(f"another job is writing {target}") from None
     except OSError as error:
@@ -71,25 +55,27 @@ def _is_input(path: Path, inputs: list[Path]) -> bool:
     return path.exists() and any(path.samefile(source) for source in inputs)
 
 
-def _check(target: Path, stale: list[Path], inputs: list[Path], overwrite: bool) -> None:
+def _check(target: Path, inputs: list[Path], overwrite: bool) -> None:
     if not target.parent.is_dir():
         raise TargetError(f"the folder {target.parent} does not exist")
     if target.is_dir():
         raise TargetError(f"{target} is a folder; name a file")
-    for path in (target, *stale):
+    for path in (target, *companions(target)):
         if _is_input(path, inputs):
             raise TargetError(f"{path} is an input, and writing {target} would replace it; choose another name")
     if target.exists() and not overwrite:
         raise TargetError(f"{target} exists; pass --overwrite to replace it")
+    if not overwrite:
+        refuse_others_files(target)
 
 
-def _publish(draft: Path, target: Path, stale: list[Path], inputs: list[Path]) -> None:
+def _publish(draft: Path, target: Path, inputs: list[Path]) -> None:
     if target.exists():  # an old output gives way only to one that a power cut cannot take
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
     # In this order, a report or overview is never beside pixels that it does not describe.
     with unbroken():
-        for path in stale:
+        for path in outdated(target, [path.name for path in draft.parent.iterdir()]):
             path.unlink(missing_ok=True)
         draft.replace(target)
         for path in sorted(draft.parent.iterdir(), key=lambda path: path.name.endswith(".json")):

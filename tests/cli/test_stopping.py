@@ -31,6 +31,7 @@ setattr(owner, name, signalling)
 main()
 """
 WRITING = ("rsdehaze.scene.writer", "_write")
+MOVING = ("pathlib.Path", "replace")
 
 
 def signalled(sent, function, nth, *arguments, inherited=signal.SIG_DFL):
@@ -64,8 +65,7 @@ def test_a_signal_cannot_be_swallowed(hazy_file, tmp_path, sent, function):
 def test_a_signal_while_outputs_move_into_place_waits_for_all_of_them(hazy_file, tmp_path):
     rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp-he")
     before = set(tmp_path.iterdir())
-    moving = ("pathlib.Path", "replace")
-    assert_interrupted(signalled(signal.SIGTERM, moving, 2, "run", hazy_file, tmp_path / "out.tif", "--overwrite"))
+    assert_interrupted(signalled(signal.SIGTERM, MOVING, 2, "run", hazy_file, tmp_path / "out.tif", "--overwrite"))
     assert set(tmp_path.iterdir()) == before
     assert json.loads((tmp_path / "out.report.json").read_text())["settings"]["method"] == "dcp"
 
@@ -73,8 +73,13 @@ def test_a_signal_while_outputs_move_into_place_waits_for_all_of_them(hazy_file,
 def test_a_stopped_batch_writes_its_summary(tmp_path):
     scenes, out = [write(tmp_path / name, hazy()) for name in ("a.tif", "b.tif")], tmp_path / "out"
     assert_interrupted(signalled(signal.SIGTERM, WRITING, 2, "batch", *scenes, "--out-dir", out))
-    _, row = (out / "summary.csv").read_text().splitlines()
-    assert "a.tif,done" in row and not list(out.glob("*b.*"))
+    _, first, second = (out / "summary.csv").read_text().splitlines()
+    assert "a.tif,done" in first and "b.tif,,unfinished" in second and not list(out.glob("*b.*"))
+
+
+def test_a_batch_stopped_as_an_output_appears_resumes(hazy_file, tmp_path):
+    assert_interrupted(signalled(signal.SIGINT, MOVING, 1, "batch", hazy_file, "--out-dir", tmp_path / "out"))
+    assert [outcome.status for outcome in rsdehaze.batch(hazy_file, tmp_path / "out", "dcp")] == ["skipped"]
 
 
 def test_a_run_under_nohup_outlives_its_terminal(hazy_file, tmp_path):

@@ -130,7 +130,7 @@ def test_an_interrupted_batch_leaves_its_summary_and_resumes(chips, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         statuses(chips, tmp_path / "out", progress=interrupt)
-    assert len(summary(tmp_path / "out")) == 1
+    assert [row["status"] for row in summary(tmp_path / "out")] == ["done", "unfinished"]
     assert statuses([chips, chips / "b.tif"], tmp_path / "out") == ["skipped", "done"]
 
 

@@ -30,6 +30,25 @@ def test_an_existing_output_needs_overwrite(hazy_file, tmp_path):
     assert (tmp_path / "out.tif").read_text() == "precious"
 
 
+@pytest.mark.parametrize("name", ["out.qa.tif", "out.haze.geojson"])
+def test_a_user_s_file_with_the_name_of_a_side_file_is_never_removed(hazy_file, tmp_path, name):
+    own = hazy_file.read_bytes() if name.endswith(".tif") else b'{"type": "FeatureCollection", "features": []}'
+    (tmp_path / name).write_bytes(own)
+    with pytest.raises(TargetError, match="was not written by rsdehaze"):
+        rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp")
+    rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp", overwrite=True)
+    assert (tmp_path / name).read_bytes() == own
+
+
+def test_side_files_go_once_their_output_is_deleted_and_not_before(hazy_file, tmp_path):
+    rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp", layers=True, polygons=True)
+    with pytest.raises(TargetError, match="belongs to"):
+        rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tiff", "dcp")
+    (tmp_path / "out.tif").unlink()
+    rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp", report=False)
+    assert names(tmp_path) == ["hazy.tif", "out.tif"]
+
+
 @pytest.mark.parametrize("route", ["same", "symlink", "hardlink", "vrt", "reference"])
 def test_an_input_is_never_the_target(hazy_file, tmp_path, route):
     source, target, options = hazy_file, hazy_file, {}
