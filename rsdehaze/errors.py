@@ -29,6 +29,6 @@ class ClusterError(RsdehazeError):
     """A dask cluster cannot be reached, or cannot finish the job."""
 
 
-def one_line(error: BaseException) -> str:
-    """Someone else's error, fit to quote in one of ours."""
+def one_line(error: BaseException | str) -> str:
+    """Someone else's error or text, fit to quote in one of ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any, Literal, get_args
 
-from rsdehaze.errors import OptionError
+from rsdehaze.errors import OptionError, one_line
 
 Level = Literal["toa", "sr", "dn", "display"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -66,7 +66,9 @@ class Options:
                 try:
                     parsed[name] = convert(value)
                 except (TypeError, ValueError, OverflowError):
-                    raise OptionError(f"--{name.replace('_', '-')} must be {wanted}, not {value!r}") from None
+                    raise OptionError(
+                        f"--{name.replace('_', '-')} must be {wanted}, not {one_line(repr(value))}"
+                    ) from None
         return cls(**parsed)
 
 
@@ -93,7 +95,15 @@ def _pairs(value: Any) -> dict[str, Any]:
     return dict(item.split("=", 1) for item in ([value] if isinstance(value, str) else value))
 
 
+def _path(value: Any) -> PathOrUrl:
+    if not isinstance(value, str | PathLike):
+        raise TypeError
+    return value
+
+
 _RULES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("weights", "guide", "mask", "reference"), (_path, "the name of a file")),
+    "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),
     "co": (lambda value: {name.lower(): item for name, item in _pairs(value).items()}, "NAME=VALUE"),
     "strength": (lambda value: _within(value, 0, MOST_STRENGTH), f"a number from 0 to {MOST_STRENGTH:g}"),

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rsdehaze.arrays.labels import band_dim, band_headers, header_of, nodata_of, spatial_dims
+from rsdehaze.arrays.labels import (
+    BAND_ATTRIBUTES,
+    NODATA_ATTRIBUTES,
+    band_dim,
+    band_headers,
+    header_of,
+    nodata_of,
+    spatial_dims,
+)
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import identify_bands
@@ -56,9 +64,15 @@ class Cube:
         try:
             if isinstance(given, xr.Dataset | Mapping):
                 neutral = 1.0 if name == "scale" else 0.0
-                if not given.keys() & set(names):
+                labels = template[template.dims[-1]].values.tolist()
+                keys = [label if label in given else band for label, band in zip(labels, names, strict=True)]
+                unknown = [key for key in given if key not in keys]
+                spectral = identify_bands(self.header, Options()).having("spectral")
+                if not given.keys() & set(keys):
                     raise ValueError
-                return np.stack([_over(given.get(band, neutral), template[..., 0]) for band in names], -1)
+                if unknown and (missing := [keys[index] for index in spectral if keys[index] not in given]):
+                    raise OptionError(f"{name} names {unknown[0]!r}, which is no band, and leaves out {missing[0]!r}")
+                return np.stack([_over(given.get(key, neutral), template[..., 0]) for key in keys], -1)
             if isinstance(given, str):
                 given = getattr(Options.parse(**{name: given}), name)
             if (
@@ -120,8 +134,10 @@ def _valid(data: xr.DataArray | xr.Dataset) -> xr.DataArray | None:
 
 def _of_dataset(data: xr.Dataset, options: Options) -> Cube:
     spatial = spatial_dims(data)
+    # `to_dataset("band")` leaves what was said of the bands on the Dataset.
+    shared = {key: value for key, value in data.attrs.items() if key in (*BAND_ATTRIBUTES, *NODATA_ATTRIBUTES)}
     rasters = {
-        name: value
+        name: value.assign_attrs(shared | value.attrs)
         for name, value in data.data_vars.items()
         if set(spatial) <= set(value.dims) and value.dtype.kind in "uif"
     }
@@ -132,7 +148,7 @@ def _of_dataset(data: xr.Dataset, options: Options) -> Cube:
     if stacks or not rasters:
         raise SourceError("a Dataset needs one variable per band, or a single variable with a band dimension")
 
-    headers = {name: replace(band_headers(value, None)[0], description=str(name)) for name, value in rasters.items()}
+    headers = {name: band_headers(value.drop_vars("band", errors="ignore"), None)[0] for name, value in rasters.items()}
     found = identify_bands(
         header_of(next(iter(rasters.values())), list(headers.values()), {}, "the Dataset"), options
     ).bands
@@ -162,7 +178,7 @@ def _of_dataset(data: xr.Dataset, options: Options) -> Cube:
     header = header_of(first, [headers[name] for name in names], {**first.attrs, **data.attrs}, "the Dataset")
 
     def rebuild(result: xr.DataArray, tags: Mapping[str, str]) -> xr.Dataset:
-        changed = {name: _like(rasters[name], result.isel(band=names.index(name)), {}).variable for name in spectral}
+        changed = {name: _like(data[name], result.isel(band=names.index(name)), {}).variable for name in spectral}
         rebuilt = data.assign(changed)
         rebuilt.attrs = _tagged(data.attrs, tags)
         return rebuilt

@@ -1,5 +1,6 @@
 """The two passes over the dates of a cube: at once for NumPy, as a dask graph for lazy arrays."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from rsdehaze.options import Level, Options
 from rsdehaze.pipeline.layers import layer_names, layers
 from rsdehaze.pipeline.plan import Choice, Plan
 from rsdehaze.pipeline.tile_size import default_tile_size
+from rsdehaze.scene.radiometry import LEVEL_ADVICE
 from rsdehaze.scene.sample import sample_windows
 from rsdehaze.scene.source import Scene
 from tiling.grid import Tile, Window, tiles
@@ -43,6 +45,9 @@ class _Surveyed:
 
 def _survey(scene: Scene, choice: Choice, options: Options, alone: bool) -> _Surveyed:
     radiometry, sample = scene.survey(options)
+    for advice in radiometry.advice:  # an array has no report to carry it
+        if sample and advice != LEVEL_ADVICE:
+            warnings.warn(advice, stacklevel=1)
     own = (radiometry.level, radiometry.level_certain)
     open_to = OPEN_VERDICTS if radiometry.is_reflectance and not own[1] and not alone else (own,)
     plans = {
@@ -119,12 +124,11 @@ def run_passes(cube: Cube, dated: Sequence[Options]) -> tuple[Any, Scene, Choice
 
     opened = scene_behind(cube.array.data)
     if opened and (cube.valid is None or scene_behind(cube.valid.data) is opened):
-        if options.scale or options.offset or options.bands:
-            opened = replace(opened, whole=None)  # these describe the array's bands, not the file's
         direct = replace(
             opened,
             header=replace(opened.header, nodata=scene.header.nodata, bands=header.bands, tags=header.tags),
             bands=scene.bands,
+            whole=None,  # what the file's other bands showed is in the array's attributes
         )
         plan = call(lambda: _settle([survey(direct, options=options)])[0])
         return from_tiles(partial(_tile, direct), grid, count, dtype, plan), scene, choice

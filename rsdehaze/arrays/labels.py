@@ -1,5 +1,6 @@
 """Reading a DataArray's dimensions, coordinates and attributes as a scene's header."""
 
+import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +12,14 @@ import rioxarray
 import xarray as xr
 
 from rsdehaze.errors import SourceError
-from rsdehaze.scene.header import BandHeader, Header
+from rsdehaze.scene.header import BandHeader, Header, check_size
 from rsdehaze.scene.raster import Raster
 
 SPATIAL_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("row", "col"), ("row", "column"), ("Y", "X"))
 BAND_DIMS = ("band", "bands", "variable", "wavelength", "channel", "rgb")
 TIME_DIMS = ("time", "t", "date")
 NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "fill_value")
+BAND_ATTRIBUTES = ("long_name", "wavelengths_um", "scale_factor", "scales", "add_offset", "offsets")
 
 
 def spatial_dims(data: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
@@ -47,6 +49,8 @@ def band_headers(data: xr.DataArray, dim: Hashable | None) -> list[BandHeader]:
     labels: list[Any] = (
         data[dim].values.tolist() if dim else [data["band"].item() if "band" in data.coords else data.name]
     )
+    if not dim and (variable := re.fullmatch(r"band_(\d+)", str(labels[0]))):
+        labels = [int(variable[1])]  # as rioxarray's band_as_variable names them
     long_names = np.atleast_1d(data.attrs.get("long_name", [])).tolist()
     if len(long_names) == 1 and len(labels) > 1:
         long_names = []  # it names the whole array
@@ -69,9 +73,17 @@ def band_headers(data: xr.DataArray, dim: Hashable | None) -> list[BandHeader]:
                 else None
             )
 
-        wavelength = (
-            coordinate("center_wavelength", "wavelength") or listed(data.attrs.get("wavelengths_um", ()), 0) or None
+        # A renamed band may be any of those listed. Its new name tells its wavelength, but nothing tells its scale.
+        renamed = isinstance(label, str) and len(long_names) > 1 and label not in long_names
+        lost = renamed and len(long_names) != len(labels)
+        scale, offset = (
+            np.nan
+            if lost and several in data.attrs
+            else listed(data.attrs.get(several, ()), data.attrs.get(single, neutral))
+            for several, single, neutral in (("scales", "scale_factor", 1), ("offsets", "add_offset", 0))
         )
+        wavelengths = () if renamed else data.attrs.get("wavelengths_um", ())
+        wavelength = coordinate("center_wavelength", "wavelength") or listed(wavelengths, 0) or None
         if wavelength is None and isinstance(label, int | float) and not numbered and label > 0 and dim in data.coords:
             wavelength = label if isinstance(label, float) or label >= 300 else None
         stored = listed(on_disk, BandHeader())
@@ -80,8 +92,8 @@ def band_headers(data: xr.DataArray, dim: Hashable | None) -> list[BandHeader]:
             replace(
                 stored,
                 description=name if isinstance(name, str) else None,
-                scale=float(listed(data.attrs.get("scales", ()), data.attrs.get("scale_factor", 1))),
-                offset=float(listed(data.attrs.get("offsets", ()), data.attrs.get("add_offset", 0))),
+                scale=float(scale),
+                offset=float(offset),
                 tags=stored.tags if wavelength is None else {"": {"wavelength": str(wavelength)}},
             )
         )
@@ -104,15 +116,17 @@ def _bands_on_disk(data: xr.DataArray) -> tuple[BandHeader, ...]:
 def header_of(data: xr.DataArray, bands: Sequence[BandHeader], attributes: dict[Any, Any], name: str) -> Header:
     """`data` is any variable on the scene's grid."""
     rows, columns = spatial_dims(data)
+    shape = data.sizes[rows], data.sizes[columns]
+    check_size(name, shape, len(bands))
     located = data.copy(deep=False).rio.set_spatial_dims(columns, rows)
     crs = located.rio.crs
     return Header(
         name,
-        (data.sizes[rows], data.sizes[columns]),
+        shape,
         data.dtype,
         tuple(bands),
         nodata_of(data),
         crs=crs,
-        transform=located.rio.transform(recalc=min(data.sizes[rows], data.sizes[columns]) > 1) if crs else None,
+        transform=located.rio.transform(recalc=min(shape) > 1) if crs else None,
         tags={"": {str(key): value for key, value in attributes.items() if isinstance(value, str)}},
     )

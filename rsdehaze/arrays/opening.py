@@ -11,7 +11,9 @@ from rioxarray.rioxarray import affine_to_coords
 from rsdehaze.arrays.cube import VALID_COORDINATE
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.tile_size import default_tile_size
-from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.radiometry import ESTIMATE_TAG, LEVEL_TAG
+from rsdehaze.scene.scaling import GIVEN_TAG
+from rsdehaze.scene.sensors import SENSOR_TAG
 from rsdehaze.scene.source import Scene
 from tiling.grid import Window, tiles
 from tiling.lazy import from_tiles
@@ -48,16 +50,7 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
     attributes: dict[str, Any] = {**header.tags.get("", {}), "long_name": tuple(names)}
     if any(band.wavelength_um for band in bands):
         attributes["wavelengths_um"] = tuple(band.wavelength_um or 0.0 for band in bands)
-    if parsed.level:
-        attributes[LEVEL_TAG] = parsed.level
-    for single, several, given, declared in (
-        ("scale_factor", "scales", parsed.scale, [band.scale for band in header.bands]),
-        ("add_offset", "offsets", parsed.offset, [band.offset for band in header.bands]),
-    ):
-        if given and len(given) > 1 and scene.whole:
-            given = [given[index] for index in scene.whole[1]]
-        terms = tuple(given or declared)
-        attributes |= {single: terms[0]} if len(set(terms)) == 1 else {several: terms}
+    attributes |= _radiometry_attributes(scene, parsed)
     array = xr.DataArray(values, coords, ("band", "y", "x"), attrs=attributes).rename(None)
     if header.nodata is not None:
         array.rio.write_nodata(header.nodata, inplace=True)
@@ -68,6 +61,29 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
     elif header.gcps:
         array.rio.write_gcps(*header.gcps, inplace=True)
     return array
+
+
+def _radiometry_attributes(scene: Scene, options: Options) -> dict[str, Any]:
+    """What the file route would know of level and scaling, in a form that survives any change to the array."""
+    given = {name: getattr(options, name) for name in ("level", "scale", "offset")}
+    estimate = sensor = None
+    if scene.whole:  # the bands that are left out may be the ones that show these
+        found = scene.survey(options)[0]
+        estimate = None if found.level_certain else found.level
+        sensor = scene.header.tags.get("", {}).get(SENSOR_TAG, scene.bands.sensor)
+        scaling = (found.scales, found.offsets) if found.is_reflectance else (None, None)
+        given = dict(zip(given, (None if estimate else found.level, *scaling), strict=True))
+    tags = {
+        LEVEL_TAG: given["level"],
+        ESTIMATE_TAG: estimate,
+        SENSOR_TAG: options.sensor or sensor,
+        GIVEN_TAG: " ".join(name for name, value in given.items() if value),
+    }
+    attributes: dict[str, Any] = {name: value for name, value in tags.items() if value}
+    for name, single, several in (("scale", "scale_factor", "scales"), ("offset", "add_offset", "offsets")):
+        terms = tuple(given[name] or (getattr(band, name) for band in scene.header.bands))
+        attributes |= {single: terms[0]} if len(set(terms)) == 1 else {several: terms}
+    return attributes
 
 
 def _values(scene: Scene, window: Window) -> np.ndarray:

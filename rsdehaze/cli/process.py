@@ -6,13 +6,13 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rsdehaze.errors import RsdehazeError
+from rsdehaze.errors import RsdehazeError, one_line
 from rsdehaze.stopping import INTERRUPTED, stopped_by_signals
 from tiling.schedule import default_workers
 
@@ -28,6 +28,10 @@ class Command(click.Command):
                 return super().invoke(ctx)
         except RsdehazeError as error:
             raise click.ClickException(" ".join(str(error).split())) from None
+        except BrokenPipeError:
+            raise  # click ends quietly, as a command before `| head` should
+        except OSError as error:
+            raise click.ClickException(one_line(error)) from None
         except MemoryError:
             raise click.ClickException("out of memory; try a smaller --tile-size or fewer --workers") from None
 
@@ -53,7 +57,8 @@ def run_process(group: click.Group) -> None:
         status = INTERRUPTED
     # Every file is closed by now, and unloading torch politely takes a tenth of a run.
     for stream in (sys.stdout, sys.stderr):
-        stream.flush()
+        with suppress(OSError):  # click flushes as it prints, so any such failure is reported already
+            stream.flush()
     os._exit(status or 0)
 
 

@@ -15,7 +15,8 @@ from rsdehaze.report.document import Report
 from rsdehaze.report.preview import Stretch
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.layout import Layout
-from rsdehaze.scene.radiometry import LEVEL_TAG, REFLECTANCE_SCALE
+from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.scaling import REFLECTANCE_SCALE
 from rsdehaze.scene.sensors import COMMON_NAMES
 from rsdehaze.scene.staging import geotiff_path, staged
 from rsdehaze.scene.writer import geotiff

@@ -13,7 +13,6 @@ import numpy as np
 import shapely
 from rasterio import Affine
 from rasterio.crs import CRS
-from rasterio.errors import CRSError
 from rasterio.features import geometry_mask
 from rasterio.warp import transform
 
@@ -89,7 +88,7 @@ def find_area(aoi: Any, aoi_crs: Any, header: Header) -> Area:
     with environment():
         try:
             crs = crs if aoi_crs is None else CRS.from_user_input(aoi_crs)
-        except CRSError:
+        except ValueError:  # CRSError is one, and a code that is no number raises a plain one
             raise OptionError(f"--aoi-crs {aoi_crs!r} is not a CRS; give one such as EPSG:4326") from None
         if crs and not header.crs:
             raise OptionError(f"the area of interest has a CRS, but {header.name} has none to bring it to")

@@ -127,6 +127,8 @@ def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
     """The sensors that have all of these numbered bands, spelled this way."""
     numbers = {number for name in names if (number := band_number(name))}
     spelled = " ".join(names).upper()
+    if "SUR_REFL_B" in spelled:
+        return [find_sensor("modis")]
     possible = {s.name: s for s in SENSORS if s.numbered and numbers and numbers <= set(s.wavelengths)}
     if re.search(r"\bS[RT]_B", spelled):
         possible.pop("sentinel-2", None)

@@ -10,7 +10,7 @@ import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
 
-GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+GDAL_ERRORS = (RasterioError, CPLE_BaseError, UnicodeEncodeError)
 
 # Decoded chunks are kept by ChunkCache. GDAL's own cache (5% of RAM by default) would only repeat them.
 BLOCK_CACHE_BYTES = 32 * 2**20
@@ -35,6 +35,8 @@ def without_secrets(text: str) -> str:
 
 def cause(error: BaseException) -> str:
     """GDAL's first complaint, on one line; rasterio's own message only points to it."""
+    if isinstance(error, UnicodeEncodeError):
+        return "GDAL needs a path in UTF-8; rename the file or its folder"
     while error.__cause__ is not None:
         error = error.__cause__
     return without_secrets(" ".join(str(error).split()))

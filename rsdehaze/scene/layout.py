@@ -48,6 +48,8 @@ class Layout:
         codec = str(co.get("compress") or ("DEFLATE" if cog and kept in ("NONE", "PACKBITS") else kept)).upper()
         if codec not in CODECS:
             raise OptionError(f"--co COMPRESS must be one of {', '.join(sorted(CODECS))}, not {codec}")
+        if codec in ("JPEG", "WEBP") and header.dtype.itemsize > 1 and "nbits" not in co:
+            raise OptionError(f"--co COMPRESS={codec} needs 8-bit values, but {header.name} holds {header.dtype}")
         tile_size = round_up(tile_size, SMALLEST_BLOCK)
         rows, columns = (min(math.gcd(tile_size, BLOCK), round_up(side, 16)) for side in header.shape)
         colours = [band.colour for band in header.bands]

@@ -59,6 +59,7 @@ SENSORS = (
     # The scanner's last band spans 0.8 to 1.1, but its detector fades early.
     Sensor("landsat-1", _bands("B4=.55 B5=.65 B6=.75 B7=.91"), (), ("landsat-2", "landsat-3")),
     Sensor("landsat-5-mss", _bands("B1=.55 B2=.65 B3=.75 B4=.91"), (), ("landsat-4-mss",)),
+    Sensor("modis", _bands("B1=.645 B2=.859 B3=.469 B4=.555 B5=1.24 B6=1.64 B7=2.13"), ("B1 B2 B3 B4",)),
     Sensor("planetscope", _bands(_SUPERDOVE), _BGRN, ("planet", "superdove")),
     Sensor("worldview", _bands(_WORLDVIEW), _BGRN, ("worldview-2", "worldview-3")),
     Sensor("pleiades", _bands("blue=.49 green=.56 red=.65 nir=.84"), (), ("pleiades-1a", "pleiades-1b")),

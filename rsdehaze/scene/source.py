@@ -16,10 +16,11 @@ from rsdehaze.scene.exclusion import Exclusion, flag_rules, open_mask
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.products.assemble import assemble
 from rsdehaze.scene.products.find import find_product
-from rsdehaze.scene.radiometry import Radiometry, check_options, decide_radiometry
+from rsdehaze.scene.radiometry import Radiometry, decide_radiometry
 from rsdehaze.scene.raster import Raster
 from rsdehaze.scene.resample import at_resolution
 from rsdehaze.scene.sample import take_sample
+from rsdehaze.scene.scaling import check_options
 from rsdehaze.scene.selection import select_bands
 from rsdehaze.scene.stack import Part, Stack
 from rsdehaze.scene.validity import Pixels, find_valid
@@ -52,6 +53,8 @@ class Scene:
     @classmethod
     def open(cls, location: PathOrUrl, options: Options) -> "Scene":
         """A raster or a product, as `--select`, `--resolution` and `--mask` would have it."""
+        if not isinstance(location, str | os.PathLike):
+            raise SourceError(f"expected a path or URL, not {type(location).__name__}; for arrays use dehaze")
         product = find_product(location, selecting=options.select is not None)
         with ExitStack() as opened:
             if product is None:

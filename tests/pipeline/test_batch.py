@@ -139,3 +139,9 @@ def test_names_stay_text_in_the_summary(tmp_path, monkeypatch):
     write("=1+1,é.tif", hazy(CHIP))
     assert statuses(["=1+1,é.tif", "absent.tif"], "out") == ["done", "failed"]
     assert summary(tmp_path / "out")[0]["source"] == "'=1+1,é.tif"
+
+
+def test_envi_files_in_a_folder_are_scenes(tmp_path):
+    write(tmp_path / "field.dat", hazy(CHIP), driver="ENVI")
+    (tmp_path / "notes.dat").write_text("not a raster")
+    assert statuses(tmp_path, tmp_path / "out") == ["done"] and (tmp_path / "out/field.tif").exists()

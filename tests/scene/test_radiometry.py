@@ -122,3 +122,10 @@ def test_ground_that_the_lattice_misses_is_still_found(tmp_path):
     source = np.zeros((4, 64, 6000), "uint16")
     source[:, :, :200] = hazy((64, 200))
     assert difference(dehazed(tmp_path, source, options={"level": "sr"}, nodata=0), source) > 100
+
+
+def test_modis_bands_are_not_taken_for_sentinel_2(tmp_path):
+    names = [f"sur_refl_b0{number}" for number in (3, 4, 1, 2)]
+    found = rsdehaze.info(write(tmp_path / "in.tif", hazy(), names, None))
+    assert (found["sensor"], found["level"]) == ("modis", "sr")
+    assert [band["wavelength_um"] for band in found["bands"]] == [0.469, 0.555, 0.645, 0.859]

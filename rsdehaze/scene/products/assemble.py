@@ -13,9 +13,10 @@ from rsdehaze.scene.flags import flag_rule
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.products.product import Entry, Product
 from rsdehaze.scene.products.slow_raster import SlowRaster
-from rsdehaze.scene.radiometry import LEVEL_FROM, LEVEL_TAG, SCALING_FROM, level_from_names
+from rsdehaze.scene.radiometry import LEVEL_FROM, LEVEL_TAG, level_from_names
 from rsdehaze.scene.raster import Raster
 from rsdehaze.scene.resample import at_resolution, same_footprint
+from rsdehaze.scene.scaling import SCALING_FROM
 from rsdehaze.scene.selection import select_bands
 from rsdehaze.scene.sensors import SENSOR_TAG, simplified
 from rsdehaze.scene.stack import Part, Stack

@@ -15,6 +15,8 @@ from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, simplified
 
 RASTER_ENDINGS = (".tif", ".tiff", ".jp2", ".img", ".vrt", ".bsq", ".bil", ".bip", ".ntf")
+# These are rasters only beside an ENVI header.
+ENVI_ENDINGS = (".dat", ".raw", ".bin")
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
 _SENSOR_HINTS = {
     "landsat-8": r"l[co]0[89]|l[co][89]\d{13}\w+|hls l30|landsat ?[89]",
@@ -37,8 +39,10 @@ def sort_files(bundle: Bundle) -> Sorted:
     """Only files that are named like a band are opened."""
     found = Sorted()
     for folder in (bundle, *(bundle.inside(name) for name in bundle.folders if is_resolution_folder(name))):
+        envi = {file[: -len(".hdr")] for file in folder.files if file.lower().endswith(".hdr")}
         for file in folder.files:
-            if not file.lower().endswith(RASTER_ENDINGS + PICTURE_ENDINGS):
+            described = file in envi or (file.lower().endswith(ENVI_ENDINGS) and PurePath(file).stem in envi)
+            if not (described or file.lower().endswith(RASTER_ENDINGS + PICTURE_ENDINGS)):
                 continue
             named = band_in_name(PurePath(file).stem)
             seen = glance(folder.location(file)) if named else None

@@ -9,7 +9,8 @@ from rsdehaze.scene.products.glance import glance
 from rsdehaze.scene.products.metadata import number, parse_xml, positive, text_of
 from rsdehaze.scene.products.names import UDM2_BANDS
 from rsdehaze.scene.products.product import Entry, Product, sun_tags
-from rsdehaze.scene.radiometry import LEVEL_TAG, REFLECTANCE_SCALE
+from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.scaling import REFLECTANCE_SCALE
 from rsdehaze.scene.sensors import SENSOR_TAG, find_sensor
 
 _STEPS = "SR|8b|DN|toar|harmonized|clip|reproject|file_format"

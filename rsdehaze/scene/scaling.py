@@ -1,0 +1,190 @@
+"""How stored values become working units, from what is given, what is declared and what the pixels show."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from rsdehaze.errors import OptionError, RadiometryError
+from rsdehaze.options import Level, Options
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+from rsdehaze.scene.sample import percentiles
+from rsdehaze.scene.validity import Pixels
+
+# Lists which of an array's level, scale and offset were options of `open_scene`, and so still count as options.
+GIVEN_TAG = "RSDEHAZE_GIVEN"
+# In a header's `storage`: what a product's scale and offset were taken from.
+SCALING_FROM = "SCALING_FROM"
+
+REFLECTANCE_SCALE = 1e-4
+SENTINEL_2_OFFSET = -0.1
+LANDSAT_SR_SCALE, LANDSAT_SR_OFFSET = 2.75e-5, -0.2
+# A value this far below zero reflectance does not occur, so a dark tail there rules an offset out.
+IMPOSSIBLY_DARK = -0.015
+# Landsat's own correction overshoots further, over water and shadow.
+IMPOSSIBLY_DARK_LANDSAT = -0.08
+# Snow under a low sun passes 1, but the middle of a scene never passes this.
+BRIGHTEST_MEDIAN = 1.6
+DIMMEST_HIGHLIGHT = 0.004
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Percentiles of each band's stored values; NaN for bands that do not measure reflected light."""
+
+    darkest: np.ndarray
+    dark: np.ndarray
+    low: np.ndarray
+    median: np.ndarray
+    bright: np.ndarray
+
+    @classmethod
+    def of(cls, sample: list[Pixels], bands: BandSet) -> "Tails":
+        table = np.full((5, len(bands.bands)), np.nan)
+        optical = bands.having("spectral", "cirrus")
+        table[:, optical] = percentiles(sample, optical, [0.1, 1, 10, 50, 99.5])
+        return cls(*table)
+
+    @property
+    def fit_8_bits(self) -> bool:
+        return _most(self.bright) <= 255 and _most(np.ravel(astuple(self)) % 1) == 0
+
+
+@dataclass(frozen=True)
+class Scaling:
+    scales: np.ndarray
+    offsets: np.ndarray
+    found_from: str
+    advice: tuple[str, ...] = ()
+
+    def apply(self, stored: np.ndarray) -> np.ndarray:
+        return stored * self.scales + self.offsets
+
+
+def check_options(header: Header, options: Options) -> None:
+    """Raise the mistakes that need no pixels."""
+    for name, values in (("scale", options.scale), ("offset", options.offset)):
+        if values is not None and len(values) not in (1, len(header.bands)):
+            raise OptionError(f"--{name} has {len(values)} values but {header.name} has {len(header.bands)} bands")
+
+
+def is_given(name: str, header: Header, options: Options) -> bool:
+    return getattr(options, name) is not None or name in header.tags.get("", {}).get(GIVEN_TAG, "").split()
+
+
+def _per_band(given: Sequence[float] | None, declared: list[float]) -> np.ndarray:
+    return np.broadcast_to(np.array(declared if given is None else given, "float64"), len(declared))
+
+
+def _most(values: np.ndarray) -> float:
+    return float(np.fmax.reduce(values))
+
+
+def _least(values: np.ndarray) -> float:
+    return float(np.fmin.reduce(values))
+
+
+def reflectance_scaling(
+    header: Header, bands: BandSet, tails: Tails, options: Options, level: Level | None
+) -> Scaling | None:
+    """How stored values become reflectance, or None if nothing says that they can."""
+    spectral = bands.having("spectral")
+    scales = _per_band(options.scale, [band.scale for band in header.bands])
+    offsets = _per_band(options.offset, [band.offset for band in header.bands])
+    if not (np.isfinite(scales + offsets) & (scales > 0))[spectral].all():
+        raise RadiometryError(
+            f"{header.name} declares a scale or offset that cannot be used; pass --scale and --offset"
+        )
+    has_scale = options.scale is not None or bool((scales[spectral] != 1).any())
+    scale_given, offset_given, level_given = (is_given(name, header, options) for name in ("scale", "offset", "level"))
+    has_offset = offset_given or bool(offsets[spectral].any())
+    is_sentinel_2 = bands.sensor == "sentinel-2"
+    count, stated_by = len(scales), header.storage.get(SCALING_FROM)
+    in_range = header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN
+    stale = in_range and has_scale and options.scale is None and _most(tails.bright * scales) < DIMMEST_HIGHLIGHT
+
+    if stale:  # as after `array * 0.0001`, which keeps the attributes; the offset may have been added too
+        added = options.offset is None and _least((tails.dark + offsets / 2)[spectral]) < 0
+        scaling = Scaling(np.ones(count), offsets * (not added), "floating-point values that are scaled already")
+    elif has_scale:
+        scaling = Scaling(scales, offsets, "--scale" if options.scale else stated_by or "the file's scale and offset")
+    elif in_range:
+        scaling = Scaling(scales, offsets, "floating-point values in the range of reflectance")
+    elif header.dtype.itemsize == 1:
+        return None
+    elif level == "sr" and _is_landsat(bands) and not has_offset and _fits_landsat_scaling(tails):
+        scaling = Scaling(
+            np.full(count, LANDSAT_SR_SCALE), np.full(count, LANDSAT_SR_OFFSET), "Landsat Collection 2 band names"
+        )
+    elif is_sentinel_2 or level == "sr" or level_given:
+        # Sentinel-2's own metadata gives the offset in stored values: -1000.
+        offsets = np.where(np.abs(offsets) > 1, offsets * REFLECTANCE_SCALE, offsets)
+        why = "Sentinel-2 band names" if is_sentinel_2 else "the usual reflectance x 10000"
+        scaling = Scaling(np.full(count, REFLECTANCE_SCALE), offsets, why)
+    else:
+        return None
+
+    integer_scales = scales if stale else scaling.scales
+    if is_sentinel_2 and not has_offset and np.allclose(integer_scales[spectral], REFLECTANCE_SCALE):
+        # A file that declares its scale is believed about its offset, unless the cirrus band shows otherwise.
+        believed = has_scale and not scale_given and (stated_by or not bands.having("cirrus"))
+        if not believed and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
+            advice = "No band is dark enough to rule out Sentinel-2's +1000 offset; if it has none, pass --offset 0."
+            found_from = f"{scaling.found_from}, with the +1000 offset assumed"
+            scaling = Scaling(scaling.scales, np.full(count, SENTINEL_2_OFFSET), found_from, (advice,))
+
+    return scaling if _is_plausible(header, bands, tails, options, scaling, has_offset) else None
+
+
+def _is_plausible(
+    header: Header, bands: BandSet, tails: Tails, options: Options, scaling: Scaling, has_offset: bool
+) -> bool:
+    """Whether the scaling gives reflectance. Raises if what was given or declared is surely wrong."""
+    spectral, offset_given = bands.having("spectral"), is_given("offset", header, options)
+    medians = scaling.apply(tails.median)[spectral]
+    implausible = _most(medians) > BRIGHTEST_MEDIAN or _most(scaling.apply(tails.bright)) < DIMMEST_HIGHLIGHT
+    too_high = max(options.offset or [0]) > BRIGHTEST_MEDIAN
+    if offset_given and (too_high or _most(medians) < -BRIGHTEST_MEDIAN):
+        raise RadiometryError("--offset is in reflectance, so Sentinel-2's -1000 is --offset -0.1")
+    if implausible and not (has_offset and _least(medians) < 0):
+        if is_given("scale", header, options):
+            raise RadiometryError(
+                f"with this --scale the middle of {header.name} is {_most(medians):.3g}, which is not "
+                "reflectance; correct it, or pass --level dn"
+            )
+        return False
+    if has_offset and not offset_given:
+        _refuse_double_offset(header, bands, scaling, tails)
+    return True
+
+
+def _is_landsat(bands: BandSet) -> bool:
+    return (bands.sensor or "").startswith("landsat") or any(b.name.upper().startswith("SR_B") for b in bands.bands)
+
+
+def _fits_landsat_scaling(tails: Tails) -> bool:
+    return not _least(tails.dark) * LANDSAT_SR_SCALE + LANDSAT_SR_OFFSET < IMPOSSIBLY_DARK_LANDSAT
+
+
+def _refuse_double_offset(header: Header, bands: BandSet, scaling: Scaling, tails: Tails) -> None:
+    spectral = bands.having("spectral")
+    offset = _least(scaling.offsets[spectral])
+    median, low = (_least(scaling.apply(tail)[spectral]) for tail in (tails.median, tails.low))
+    if offset < 0 and (median < 0.2 * offset or low < 0.45 * offset):
+        raise RadiometryError(
+            f"{header.name} declares offset {offset:g}, which makes much of the scene negative: the values "
+            "seem to be shifted already; pass --offset 0"
+        )
+
+
+def relative_scaling(header: Header, tails: Tails, display: bool) -> Scaling:
+    bright = _most(np.abs(tails.bright))
+    if display:
+        white: float = (
+            255 if header.dtype == np.uint8 else next((w for w in (1, 255, 4095) if not bright > w * 1.01), 65535)
+        )
+        why = f"white at {white}"
+    else:
+        white, why = bright if bright > 0 else 1, "the scene's bright tail"
+    return Scaling(np.full(len(header.bands), 1 / white), np.zeros(len(header.bands)), why)

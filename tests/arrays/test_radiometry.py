@@ -1,0 +1,88 @@
+"""However an array is made, it is understood as its file is."""
+
+import numpy as np
+import pytest
+import rioxarray
+
+import rsdehaze
+from rsdehaze.errors import OptionError, RadiometryError, SourceError
+from tests.support import NAMES, clear, difference, hazy, picture, run, veiled, write
+
+COMMON = ["blue", "green", "red", "nir"]
+
+
+def thick():
+    """Too bright in every band to rule out Sentinel-2's offset."""
+    return veiled(clear(), 0.4) + 500
+
+
+def with_cirrus(values):
+    return np.concatenate([values, np.full_like(values[:1], 15)])
+
+
+@pytest.mark.parametrize(
+    ("values", "names", "options"),
+    [
+        (lambda: clear() + 1000, NAMES, {"scale": 1e-4}),
+        (thick, NAMES, {"offset": 0}),
+        (lambda: (hazy() // 20 + 60).astype("uint8"), COMMON, {"select": "blue,green,red"}),
+        (hazy, None, {"sensor": "planetscope", "level": "toa"}),
+        (lambda: with_cirrus(thick()), (*NAMES, "B10"), {"select": "blue,green,red,nir"}),
+    ],
+)
+def test_options_of_open_scene_mean_what_they_mean_for_a_file(tmp_path, values, names, options):
+    source = write(tmp_path / "in.tif", values(), names, None)
+    opened, expected = rsdehaze.open_scene(source, **options), run(source, "auto", **options)
+    for data in (opened, opened.compute(), opened.chunk(x=100)):
+        assert difference(rsdehaze.dehaze(data).values, expected) <= 2
+
+
+def test_datasets_of_rioxarray_and_to_dataset_keep_names_and_scaling(tmp_path):
+    source = write(tmp_path / "in.tif", hazy() * 2 + 1000, COMMON, 5e-5, offset=-0.05, nodata=7)
+    expected = run(source, "auto")
+    for data in (
+        rioxarray.open_rasterio(source, band_as_variable=True),
+        rsdehaze.open_scene(source).to_dataset("band"),
+    ):
+        result = rsdehaze.dehaze(data)
+        assert difference(result.to_array().values, expected) <= 2
+        assert all(result[name].attrs == data[name].attrs for name in data)
+
+
+def test_renamed_bands_do_not_take_the_wavelengths_or_scales_of_others(tmp_path):
+    opened = rsdehaze.open_scene(write(tmp_path / "in.tif", np.roll(with_cirrus(hazy()), 1, 0), ("B10", *NAMES)))
+    chosen = opened.sel(band=list(NAMES))
+    renamed = chosen.assign_coords(band=COMMON)
+    assert difference(rsdehaze.dehaze(renamed).values, rsdehaze.dehaze(chosen).values) <= 30
+    with pytest.raises(RadiometryError, match="pass --scale"):
+        rsdehaze.dehaze(renamed.assign_attrs(scales=(1e-4, 2e-4, 1e-4, 1e-4, 1e-4))).compute()
+
+
+@pytest.mark.parametrize("added", [0, -0.1])
+def test_values_scaled_by_hand_are_not_scaled_again(tmp_path, added):
+    source = write(tmp_path / "in.tif", hazy() + 1000, offset=-0.1)
+    opened = rioxarray.open_rasterio(source)
+    result = rsdehaze.dehaze(opened.copy(data=opened.values * 1e-4 + added))
+    assert difference((result.values - added) * 1e4, run(source, "auto")) <= 2
+
+
+def test_a_picture_read_as_floats_is_still_a_picture(tmp_path):
+    source = write(tmp_path / "in.tif", picture(hazy()) // 2 + 110, None, None)
+    for options in ({"masked": True}, {"band_as_variable": True}):
+        result = rsdehaze.dehaze(rioxarray.open_rasterio(source, **options))
+        result = result.to_array() if "band_as_variable" in options else result
+        assert difference(result.values, run(source, "auto")) <= 1
+
+
+@pytest.mark.parametrize(("names", "advice"), [(NAMES, r"\+1000 offset"), (COMMON, "Without a scale")])
+def test_a_guess_that_limits_the_correction_is_announced(names, advice):
+    with pytest.warns(UserWarning, match=advice):
+        rsdehaze.dehaze(clear() + 1000, "dcp", bands=names)
+
+
+def test_a_misspelt_band_and_an_empty_selection_are_refused(hazy_file):
+    opened = rsdehaze.open_scene(hazy_file)
+    with pytest.raises(OptionError, match="'b02', which is no band"):
+        rsdehaze.dehaze(opened, offset=dict.fromkeys(["b02", *NAMES[1:]], 0))
+    with pytest.raises(SourceError, match="is empty"):
+        rsdehaze.dehaze(opened.sel(y=slice(0, 1)))
