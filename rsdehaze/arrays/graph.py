@@ -1,6 +1,5 @@
 """The two passes over the dates of a cube: at once for NumPy, as a dask graph for lazy arrays."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +11,13 @@ import numpy as np
 from dask.graph_manipulation import bind
 
 from rsdehaze.arrays.cube import Cube
-from rsdehaze.arrays.opening import scene_behind
+from rsdehaze.arrays.opening import announce, scene_behind
 from rsdehaze.arrays.source import ArraySource, header_with_mask, planes_of
 from rsdehaze.ops.device import device_queue
 from rsdehaze.options import Level, Options
 from rsdehaze.pipeline.layers import layer_names, layers
 from rsdehaze.pipeline.plan import Choice, Plan
 from rsdehaze.pipeline.tile_size import default_tile_size
-from rsdehaze.scene.radiometry import LEVEL_ADVICE
 from rsdehaze.scene.sample import sample_windows
 from rsdehaze.scene.source import Scene
 from tiling.grid import Tile, Window, tiles
@@ -45,9 +43,8 @@ class _Surveyed:
 
 def _survey(scene: Scene, choice: Choice, options: Options, alone: bool) -> _Surveyed:
     radiometry, sample = scene.survey(options)
-    for advice in radiometry.advice:  # an array has no report to carry it
-        if sample and advice != LEVEL_ADVICE:
-            warnings.warn(advice, stacklevel=1)
+    if sample:
+        announce(radiometry)
     own = (radiometry.level, radiometry.level_certain)
     open_to = OPEN_VERDICTS if radiometry.is_reflectance and not own[1] and not alone else (own,)
     plans = {
@@ -126,7 +123,13 @@ def run_passes(cube: Cube, dated: Sequence[Options]) -> tuple[Any, Scene, Choice
     if opened and (cube.valid is None or scene_behind(cube.valid.data) is opened):
         direct = replace(
             opened,
-            header=replace(opened.header, nodata=scene.header.nodata, bands=header.bands, tags=header.tags),
+            header=replace(
+                opened.header,
+                nodata=scene.header.nodata,
+                bands=header.bands,
+                tags=header.tags,
+                storage={**opened.header.storage, **header.storage},
+            ),
             bands=scene.bands,
             whole=None,  # what the file's other bands showed is in the array's attributes
         )

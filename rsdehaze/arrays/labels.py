@@ -13,13 +13,17 @@ import xarray as xr
 
 from rsdehaze.errors import SourceError
 from rsdehaze.scene.header import BandHeader, Header, check_size
+from rsdehaze.scene.radiometry import ESTIMATE_TAG
 from rsdehaze.scene.raster import Raster
+from rsdehaze.scene.scaling import GIVEN_TAG
 
 SPATIAL_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("row", "col"), ("row", "column"), ("Y", "X"))
 BAND_DIMS = ("band", "bands", "variable", "wavelength", "channel", "rgb")
 TIME_DIMS = ("time", "t", "date")
 NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "fill_value")
-BAND_ATTRIBUTES = ("long_name", "wavelengths_um", "scale_factor", "scales", "add_offset", "offsets")
+# For all bands, and for each.
+SCALING_ATTRIBUTES = {"scale": ("scale_factor", "scales"), "offset": ("add_offset", "offsets")}
+BAND_ATTRIBUTES = ("long_name", "wavelengths_um", *SCALING_ATTRIBUTES["scale"], *SCALING_ATTRIBUTES["offset"])
 
 
 def spatial_dims(data: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
@@ -75,12 +79,11 @@ def band_headers(data: xr.DataArray, dim: Hashable | None) -> list[BandHeader]:
 
         # A renamed band may be any of those listed. Its new name tells its wavelength, but nothing tells its scale.
         renamed = isinstance(label, str) and len(long_names) > 1 and label not in long_names
-        lost = renamed and len(long_names) != len(labels)
         scale, offset = (
             np.nan
-            if lost and several in data.attrs
+            if renamed and several in data.attrs
             else listed(data.attrs.get(several, ()), data.attrs.get(single, neutral))
-            for several, single, neutral in (("scales", "scale_factor", 1), ("offsets", "add_offset", 0))
+            for (single, several), neutral in zip(SCALING_ATTRIBUTES.values(), (1, 0), strict=True)
         )
         wavelengths = () if renamed else data.attrs.get("wavelengths_um", ())
         wavelength = coordinate("center_wavelength", "wavelength") or listed(wavelengths, 0) or None
@@ -129,4 +132,6 @@ def header_of(data: xr.DataArray, bands: Sequence[BandHeader], attributes: dict[
         crs=crs,
         transform=located.rio.transform(recalc=min(shape) > 1) if crs else None,
         tags={"": {str(key): value for key, value in attributes.items() if isinstance(value, str)}},
+        # Written to a file these mean nothing, since the file may have lost the scale that they speak of.
+        storage={key: str(attributes[key]) for key in (GIVEN_TAG, ESTIMATE_TAG) if key in attributes},
     )

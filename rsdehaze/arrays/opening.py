@@ -1,5 +1,6 @@
 """Files and products as lazy DataArrays."""
 
+import warnings
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,10 +9,11 @@ import numpy as np
 import xarray as xr
 from rioxarray.rioxarray import affine_to_coords
 
-from rsdehaze.arrays.cube import VALID_COORDINATE
+from rsdehaze.arrays.cube import AS_OPENED, SCALING_COORDINATES, VALID_COORDINATE
+from rsdehaze.arrays.labels import SCALING_ATTRIBUTES
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.tile_size import default_tile_size
-from rsdehaze.scene.radiometry import ESTIMATE_TAG, LEVEL_TAG
+from rsdehaze.scene.radiometry import ESTIMATE_TAG, LEVEL_ADVICE, LEVEL_TAG, Radiometry
 from rsdehaze.scene.scaling import GIVEN_TAG
 from rsdehaze.scene.sensors import SENSOR_TAG
 from rsdehaze.scene.source import Scene
@@ -24,6 +26,13 @@ _opened: WeakValueDictionary[str, Scene] = WeakValueDictionary()
 def scene_behind(array: Any) -> Scene | None:
     """The scene of an array that is still as `open_scene` made it. Reading that directly spares dask the halos."""
     return _opened.get(getattr(array, "name", ""))
+
+
+def announce(radiometry: Radiometry) -> None:
+    """An array has no report to carry the advice."""
+    for advice in radiometry.advice:
+        if advice != LEVEL_ADVICE:
+            warnings.warn(advice, stacklevel=2)
 
 
 def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
@@ -51,6 +60,10 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
     if any(band.wavelength_um for band in bands):
         attributes["wavelengths_um"] = tuple(band.wavelength_um or 0.0 for band in bands)
     attributes |= _radiometry_attributes(scene, parsed)
+    first = scene.bands.having("spectral")[0]
+    for name, (single, several) in SCALING_ATTRIBUTES.items():
+        value = attributes[single] if single in attributes else attributes[several][first]
+        coords[SCALING_COORDINATES[name]] = ((), value, {AS_OPENED: value})
     array = xr.DataArray(values, coords, ("band", "y", "x"), attrs=attributes).rename(None)
     if header.nodata is not None:
         array.rio.write_nodata(header.nodata, inplace=True)
@@ -66,21 +79,23 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
 def _radiometry_attributes(scene: Scene, options: Options) -> dict[str, Any]:
     """What the file route would know of level and scaling, in a form that survives any change to the array."""
     given = {name: getattr(options, name) for name in ("level", "scale", "offset")}
-    estimate = sensor = None
+    level, estimate, sensor = options.level, None, None
     if scene.whole:  # the bands that are left out may be the ones that show these
         found = scene.survey(options)[0]
         estimate = None if found.level_certain else found.level
         sensor = scene.header.tags.get("", {}).get(SENSOR_TAG, scene.bands.sensor)
         scaling = (found.scales, found.offsets) if found.is_reflectance else (None, None)
-        given = dict(zip(given, (None if estimate else found.level, *scaling), strict=True))
+        given["scale"], given["offset"] = scaling
+        level = None if estimate else found.level
+        announce(found)
     tags = {
-        LEVEL_TAG: given["level"],
+        LEVEL_TAG: level,
         ESTIMATE_TAG: estimate,
         SENSOR_TAG: options.sensor or sensor,
         GIVEN_TAG: " ".join(name for name, value in given.items() if value),
     }
     attributes: dict[str, Any] = {name: value for name, value in tags.items() if value}
-    for name, single, several in (("scale", "scale_factor", "scales"), ("offset", "add_offset", "offsets")):
+    for name, (single, several) in SCALING_ATTRIBUTES.items():
         terms = tuple(given[name] or (getattr(band, name) for band in scene.header.bands))
         attributes |= {single: terms[0]} if len(set(terms)) == 1 else {several: terms}
     return attributes

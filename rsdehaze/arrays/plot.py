@@ -29,8 +29,8 @@ def plot(data: xr.DataArray | xr.Dataset, method: str = "auto", date: int = 0, *
     spatial = spatial_dims(data)
     step = math.ceil(max(data.sizes[dim] for dim in spatial) / MOST_SIDE)
     cube, dated = understand(data.isel({dim: slice(None, None, step) for dim in spatial}), method, options, False)
-    if not -len(dated) <= date < len(dated):
-        raise OptionError(f"date must count one of the {len(dated)} dates, not {date}")
+    if date not in range(-len(dated), len(dated)):
+        raise OptionError(f"date must count one of the {len(dated)} dates from 0, not {date!r}")
     planes = np.asarray(planes_of(cube)[list(cube.dates)[date]])
     scene = Scene.of(ArraySource(header_with_mask(cube), planes), dated[date])
     choice = Choice.make(scene.header, scene.bands, dated[date])

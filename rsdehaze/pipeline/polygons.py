@@ -47,6 +47,8 @@ class Polygons:
     def __init__(self, header: Header, within: shapely.Geometry | None) -> None:
         if not header.crs or header.transform is None:
             raise OptionError(f"--polygons needs a CRS and a geotransform, and {header.name} lacks one")
+        if not (header.crs.is_geographic or header.crs.is_projected):
+            raise OptionError(f"--polygons needs longitude and latitude, which the local CRS of {header.name} lacks")
         self._header, self._within = header, within
         self._parts: dict[int, list[shapely.Geometry]] = defaultdict(list)
 
@@ -68,5 +70,8 @@ class Polygons:
         on_map = shapely.transform(polygon.segmentize(SEGMENT_PX), lambda points: to_map(affine, np.asarray(points)))
         with environment():
             degrees = transform_geom(self._header.crs, CRS.from_epsg(LONGITUDE_LATITUDE), on_map, precision=8)
-        geometry = shapely.orient_polygons(shapely.geometry.shape(degrees)).__geo_interface__
+        shape = shapely.geometry.shape(degrees)
+        if shape.bounds[0] >= 180:  # a grid that counts from 0 to 360
+            shape = shapely.transform(shape, lambda points: points - (360, 0))
+        geometry = shapely.orient_polygons(shape).__geo_interface__
         return {"type": "Feature", "properties": {"class": name, "pixels": round(polygon.area)}, "geometry": geometry}

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 import shapely
+import shapely.affinity
 from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.features import geometry_mask
 from rasterio.warp import transform
 
 from rsdehaze.errors import OptionError
-from rsdehaze.scene.gdal import GDAL_ERRORS, environment
+from rsdehaze.scene.gdal import GDAL_ERRORS, environment, without_secrets
 from rsdehaze.scene.geojson import LONGITUDE_LATITUDE, MOST_BYTES, MOST_COORDINATE, read_features
 from rsdehaze.scene.header import Header
 from tiling.grid import Window
@@ -119,12 +120,15 @@ def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> s
     affine, scene = header.transform, _box(Window.whole(header.shape))
     assert affine is not None
     try:
+        around = shapely.transform(
+            scene.buffer(max(header.shape) / 10).segmentize(max(header.shape) / 20), lambda p: to_map(affine, p)
+        )
+        around = reprojected(around, header.crs, crs)
+        if crs and crs.is_geographic:
+            geometry, around = _on_one_turn(geometry, around)
         if crs != header.crs:
             # Far from the scene its projection may fold over, so the area is first cut to the surroundings.
-            around = shapely.transform(
-                scene.buffer(max(header.shape) / 10).segmentize(max(header.shape) / 20), lambda p: to_map(affine, p)
-            )
-            near = geometry.intersection(reprojected(around, header.crs, crs).envelope)
+            near = geometry.intersection(around.envelope)
             geometry = (
                 near if near.is_empty else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.crs)
             )
@@ -133,6 +137,22 @@ def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> s
         )
     except (*GDAL_ERRORS, shapely.errors.GEOSException) as error:
         raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from None
+
+
+def _on_one_turn(area: shapely.Geometry, around: shapely.Geometry) -> tuple[shapely.Geometry, shapely.Geometry]:
+    """Longitudes repeat every 360 degrees. The scene's surroundings run on past 180, and the area is repeated there."""
+    ring = shapely.get_coordinates(around)
+    ring[:, 0] = np.unwrap(ring[:, 0], period=360)
+    west, east = ring[:, 0].min(), ring[:, 0].max()
+    if west >= -180 and east <= 180:
+        return area, around
+    steps = [
+        np.abs(np.diff(shapely.get_coordinates(part)[:, 0])) for part in shapely.get_rings(shapely.get_parts(area))
+    ]
+    if east - west < 180 and any(((step > 350) & (step < 360)).any() for step in steps):
+        raise OptionError("the area of interest jumps across the antimeridian; split it there, or count on past 180")
+    turns = [shapely.affinity.translate(area, degrees) for degrees in (-360, 0, 360)]
+    return shapely.union_all(turns), shapely.multipoints(ring)
 
 
 def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
@@ -169,7 +189,8 @@ def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
     except OptionError:
         raise
     except (ValueError, TypeError, OSError, RecursionError, NotImplementedError, shapely.errors.ShapelyError):
-        raise OptionError(f"--aoi must be {FORMS}, as text or in a file that exists; got {str(aoi)[:80]!r}") from None
+        shown = without_secrets(str(aoi))[:80]
+        raise OptionError(f"--aoi must be {FORMS}, as text or in a file that exists; got {shown!r}") from None
     if not polygons:
         raise OptionError("the area of interest holds no polygon; buffer points and lines first")
     return geometry, crs, is_geojson

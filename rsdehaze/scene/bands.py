@@ -23,6 +23,8 @@ SAME_BAND_RATIO = 1.04
 _NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
 _WAVELENGTH_KEYS = ("wavelength", "central_wavelength_um", "center_wavelength")
+# Among common names, as catalogues use them, only Sentinel-2 has these.
+SENTINEL_2_NAMES = {"scl", "nir09"}
 QUALITY_WORDS = {
     "qa", "qa10", "qa20", "qa60", "bqa", "qc", "quality", "scl", "class", "classes", "classification", "label",
     "mask", "fmask", "msk", "datamask", "udm", "udm1", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw",
@@ -76,7 +78,7 @@ def identify_bands(header: Header, options: Options) -> BandSet:
                 f"--bands: {names[bands.index(None)]!r} is unknown or differs between sensors; "
                 "add --sensor, or give a common name (blue, nir, swir16, qa) or a wavelength"
             )
-        return BandSet(tuple(band for band in bands if band), _only(sensors))
+        return BandSet(tuple(band for band in bands if band), _only(sensors, names))
 
     names = [band.description or "" for band in header.bands]
     stated = sensor or known_sensor(header.tags.get("", {}).get(SENSOR_TAG, ""))
@@ -99,7 +101,7 @@ def identify_bands(header: Header, options: Options) -> BandSet:
             band or _from_colour(source, names[index] or f"band {index + 1}", named)
             for index, (band, source) in enumerate(zip(bands, header.bands, strict=True))
         ),
-        _only(sensors),
+        _only(sensors, names),
     )
 
 
@@ -113,7 +115,9 @@ def with_wavelength(header: BandHeader, band: Band) -> BandHeader:
     return replace(header, tags=tags)
 
 
-def _only(sensors: Sequence[Sensor]) -> str | None:
+def _only(sensors: Sequence[Sensor], names: Sequence[str]) -> str | None:
+    if not sensors and SENTINEL_2_NAMES.intersection(map(simplified, names)):
+        return "sentinel-2"
     return sensors[0].name if len(sensors) == 1 else None
 
 

@@ -39,7 +39,8 @@ def cause(error: BaseException) -> str:
         return "GDAL needs a path in UTF-8; rename the file or its folder"
     while error.__cause__ is not None:
         error = error.__cause__
-    return without_secrets(" ".join(str(error).split()))
+    # libtiff quotes only the last part of a URL, with its query.
+    return re.sub(r"\?[^\s'\"=]+=[^\s'\"]*", "", without_secrets(" ".join(str(error).split())))
 
 
 @contextmanager

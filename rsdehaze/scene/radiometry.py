@@ -15,7 +15,7 @@ from rsdehaze.scene.scaling import Tails, is_given, reflectance_scaling, relativ
 from rsdehaze.scene.validity import Pixels
 
 LEVEL_TAG = "RSDEHAZE_LEVEL"
-# The level that was estimated from a file, for an array that holds only some of its bands.
+# In an array's `storage`: the level estimated from the file that it holds some bands of.
 ESTIMATE_TAG = "RSDEHAZE_LEVEL_ESTIMATE"
 LEVEL_ADVICE = "The level is an estimate; --level toa or --level sr would give a better result."
 # In a header's `storage`: what a product's level was taken from.
@@ -77,7 +77,7 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Pixels], opti
     tails = Tails.of(sample, bands)
     level, level_from = _stated_level(header, bands, options)
     scaling = None if level in ("dn", "display") else reflectance_scaling(header, bands, tails, options, level)
-    certain, estimate = level is not None, header.tags.get("", {}).get(ESTIMATE_TAG)
+    certain, estimate = level is not None, header.storage.get(ESTIMATE_TAG)
     if scaling is None:
         if level in ("toa", "sr") and is_given("level", header, options):
             raise RadiometryError(f"--level {level} needs reflectance, but {header.name} gives none; pass --scale")

@@ -1,7 +1,7 @@
 """How stored values become working units, from what is given, what is declared and what the pixels show."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rsdehaze.scene.header import Header
 from rsdehaze.scene.sample import percentiles
 from rsdehaze.scene.validity import Pixels
 
-# Lists which of an array's level, scale and offset were options of `open_scene`, and so still count as options.
+# In an array's `storage`: which of level, scale and offset `open_scene` settled, so that they count as options.
 GIVEN_TAG = "RSDEHAZE_GIVEN"
 # In a header's `storage`: what a product's scale and offset were taken from.
 SCALING_FROM = "SCALING_FROM"
@@ -27,6 +27,9 @@ IMPOSSIBLY_DARK_LANDSAT = -0.08
 # Snow under a low sun passes 1, but the middle of a scene never passes this.
 BRIGHTEST_MEDIAN = 1.6
 DIMMEST_HIGHLIGHT = 0.004
+# With a scale that gives 8-bit values no more range than this, they are a picture made from the scaled ones.
+LEAST_8_BIT_RANGE = 0.05
+OFFSET_DOUBT = "No band is dark enough to rule out Sentinel-2's +1000 offset"
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def check_options(header: Header, options: Options) -> None:
 
 
 def is_given(name: str, header: Header, options: Options) -> bool:
-    return getattr(options, name) is not None or name in header.tags.get("", {}).get(GIVEN_TAG, "").split()
+    return getattr(options, name) is not None or name in header.storage.get(GIVEN_TAG, "").split()
 
 
 def _per_band(given: Sequence[float] | None, declared: list[float]) -> np.ndarray:
@@ -104,9 +107,10 @@ def reflectance_scaling(
     in_range = header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN
     stale = in_range and has_scale and options.scale is None and _most(tails.bright * scales) < DIMMEST_HIGHLIGHT
 
-    if stale:  # as after `array * 0.0001`, which keeps the attributes; the offset may have been added too
-        added = options.offset is None and _least((tails.dark + offsets / 2)[spectral]) < 0
-        scaling = Scaling(np.ones(count), offsets * (not added), "floating-point values that are scaled already")
+    if header.dtype.itemsize == 1 and options.scale is None and 255 * _most(scales[spectral]) < LEAST_8_BIT_RANGE:
+        return None
+    if stale:  # as after `array * 0.0001`, which keeps the attributes
+        scaling = _scaled_already(offsets, spectral, tails, options)
     elif has_scale:
         scaling = Scaling(scales, offsets, "--scale" if options.scale else stated_by or "the file's scale and offset")
     elif in_range:
@@ -125,16 +129,30 @@ def reflectance_scaling(
     else:
         return None
 
-    integer_scales = scales if stale else scaling.scales
-    if is_sentinel_2 and not has_offset and np.allclose(integer_scales[spectral], REFLECTANCE_SCALE):
-        # A file that declares its scale is believed about its offset, unless the cirrus band shows otherwise.
-        believed = has_scale and not scale_given and (stated_by or not bands.having("cirrus"))
-        if not believed and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
-            advice = "No band is dark enough to rule out Sentinel-2's +1000 offset; if it has none, pass --offset 0."
+    # A file that declares its scale is believed about its offset, unless the cirrus band shows otherwise.
+    believed = has_scale and not scale_given and (stated_by or not bands.having("cirrus"))
+    if not (has_offset or believed) and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
+        counts = np.allclose((scales if stale else scaling.scales)[spectral], REFLECTANCE_SCALE)
+        # Floats have usually lost the offset, and other sensors never had it; but no haze lifts the cirrus band so.
+        if is_sentinel_2 and (counts or (in_range and bands.having("cirrus"))):
             found_from = f"{scaling.found_from}, with the +1000 offset assumed"
+            advice = f"{OFFSET_DOUBT}; if it has none, pass --offset 0."
             scaling = Scaling(scaling.scales, np.full(count, SENTINEL_2_OFFSET), found_from, (advice,))
+        elif (is_sentinel_2 and in_range) or (counts and bands.sensor is None):
+            scaling = replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
 
     return scaling if _is_plausible(header, bands, tails, options, scaling, has_offset) else None
+
+
+def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, options: Options) -> Scaling:
+    """The declared offset may have been added too. If it has not, dark ground lies near or above its size."""
+    ones, why = np.ones(len(offsets)), "floating-point values that are scaled already"
+    if options.offset is not None or not offsets[spectral].any():
+        return Scaling(ones, offsets, why)
+    if _least((tails.dark + 0.8 * offsets)[spectral]) < 0:
+        return Scaling(ones, 0 * offsets, why)
+    advice = "The values are scaled already, and seem to lack the declared offset; if they have it, pass --offset 0."
+    return Scaling(ones, offsets, why, (advice,))
 
 
 def _is_plausible(

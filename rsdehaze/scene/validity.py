@@ -12,6 +12,8 @@ from tiling.grid import Window
 FILL_AT_OR_BELOW = -9999
 FILL_AT_OR_ABOVE = 1e30
 SENTINEL_2_SATURATED = 65535
+# What fill of 0 becomes when Sentinel-2 and Landsat are scaled to reflectance by hand.
+SCALED_FILLS = (-0.1, -0.2)
 WHITES = (1.0, 255, 10000, 32767, 65535)
 
 
@@ -87,4 +89,6 @@ def _uniform_fills(dtype: np.dtype, count: int) -> list[float]:
         return [0, np.iinfo(dtype).max]
     # In a band or two, 255 or 10000 is an ordinary measurement.
     whites = WHITES if count >= 3 else (65535,) if dtype.kind == "u" else (32767,)
-    return [white for white in whites if dtype.kind == "f" or 255 < white <= np.iinfo(dtype).max]
+    if dtype.kind == "f":
+        return [*whites, *(float(dtype.type(fill)) for fill in SCALED_FILLS)]
+    return [white for white in whites if 255 < white <= np.iinfo(dtype).max]

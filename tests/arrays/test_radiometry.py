@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import rioxarray
+import xarray as xr
 
 import rsdehaze
 from rsdehaze.errors import OptionError, RadiometryError, SourceError
-from tests.support import NAMES, clear, difference, hazy, picture, run, veiled, write
+from tests.support import NAMES, clear, difference, hazy, picture, psnr, run, veiled, write
 
 COMMON = ["blue", "green", "red", "nir"]
 
@@ -86,3 +87,53 @@ def test_a_misspelt_band_and_an_empty_selection_are_refused(hazy_file):
         rsdehaze.dehaze(opened, offset=dict.fromkeys(["b02", *NAMES[1:]], 0))
     with pytest.raises(SourceError, match="is empty"):
         rsdehaze.dehaze(opened.sel(y=slice(0, 1)))
+
+
+def test_common_names_with_scl_are_sentinel_2_whose_offset_is_not_haze():
+    values = np.concatenate([clear() + 1000, np.full_like(clear()[:1], 4)])
+    assert psnr(rsdehaze.dehaze(values, bands=[*COMMON, "scl"]), values) > 40
+
+
+def test_floats_that_may_hold_the_offset_are_settled_by_the_cirrus_band_or_announced():
+    values = (with_cirrus(clear()) + 1000) / 1e4
+    assert np.abs(rsdehaze.dehaze(values, bands=[*NAMES, "B10"]) - values).mean() < 0.01
+    with pytest.warns(UserWarning, match="pass --offset -0.1"):
+        rsdehaze.dehaze(values[:4], bands=NAMES)
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+@pytest.mark.parametrize(("scale", "offset", "options"), [(1e-4, -0.1, {}), (None, 0, {"select": "blue,green,red"})])
+def test_concatenated_scenes_keep_their_own_offsets(tmp_path, order, scale, offset, options):
+    old = write(tmp_path / "old.tif", hazy(), scale=scale)
+    new = write(tmp_path / "new.tif", clear() + 1000, scale=scale, offset=offset)
+    paths, options = [old, new][order], options | {"level": "sr"}
+    cube = xr.concat(
+        [rsdehaze.open_scene(path, **options) for path in paths], "time", coords="different", compat="equals"
+    )
+    expected = np.stack([run(path, "auto", **options) for path in paths])
+    assert difference(rsdehaze.dehaze(cube).values, expected) <= 2
+    assert difference(rsdehaze.dehaze(cube[1]).values, expected[1]) <= 2
+
+
+def test_what_open_scene_settled_does_not_outlive_the_values(tmp_path):
+    source = write(tmp_path / "in.tif", clear() + 1000, scale=None)
+    opened = rsdehaze.open_scene(source, scale=1e-4, offset=-0.1)
+    opened.to_dataset("band").rio.to_raster(tmp_path / "again.tif")
+    assert rsdehaze.info(tmp_path / "again.tif")["bands"][0]["offset"] == -0.1
+    shown = rsdehaze.open_scene(source, select="red,green,blue").assign_coords(band=["red", "green", "blue"])
+    foggy = picture(hazy()) // 2 + 110
+    assert difference(rsdehaze.dehaze(shown.copy(data=foggy)).values, foggy) > 10
+
+
+def test_fill_scaled_by_hand_is_still_fill():
+    values = (hazy() * 1e-4).astype("float32")
+    results = []
+    for fill in (np.nan, -0.2):
+        values[:, :40] = fill
+        results.append(rsdehaze.dehaze(values, bands=COMMON, level="sr")[:, 40:])
+    assert np.array_equal(*results)
+
+
+def test_bands_that_a_mapping_leaves_out_keep_their_offset(tmp_path):
+    opened = rsdehaze.open_scene(write(tmp_path / "in.tif", hazy() + 1000, offset=-0.1))
+    assert difference(rsdehaze.dehaze(opened, offset={"B02": -0.1}).values, rsdehaze.dehaze(opened).values) <= 2

@@ -12,6 +12,8 @@ import rasterio
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
+from rasterio import Affine
+from rasterio.crs import CRS
 from rasterio.features import geometry_mask
 from rasterio.warp import transform_geom
 from rio_cogeo.cogeo import cog_validate
@@ -19,6 +21,7 @@ from rio_cogeo.cogeo import cog_validate
 import rsdehaze
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.scene.area import find_area
+from rsdehaze.scene.gdal import cause
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.raster import Raster
 from tests.support import NAMES, TRANSFORM, clear, difference, hazy, invoke, moved, read, run, veiled, write
@@ -215,3 +218,40 @@ def test_overlapping_crops_dehazed_apart_agree(tmp_path, method):
     scene = hazy((384, 900))
     west, east = (run(write(tmp_path / f"{left}.tif", scene[:, :, left : left + 601]), method) for left in (0, 299))
     assert np.abs(west[:, :, 399:501].astype(float) - east[:, :, 100:202]).mean() < 50
+
+
+def placed(crs, transform):
+    return Header(
+        "scene", (100, 100), np.dtype("uint16"), (BandHeader(),), crs=CRS.from_user_input(crs), transform=transform
+    )
+
+
+def test_an_area_across_the_antimeridian_is_split_or_counts_on():
+    header = placed("EPSG:32660", Affine(100, 0, 829_000, 0, -100, 10_000))
+    whole = shapely.box(179.98, 0.02, 180.02, 0.06)
+    halves = shapely.MultiPolygon([shapely.box(179.98, 0.02, 180, 0.06), shapely.box(-180, 0.02, -179.98, 0.06)])
+    window = find_area(whole, "EPSG:4326", header).window
+    assert find_area(halves, "EPSG:4326", header).window == window and 44 <= window.shape[1] <= 46
+    with pytest.raises(OptionError, match="antimeridian"):
+        find_area(shapely.Polygon([(179.98, 0.02), (-179.98, 0.02), (179.98, 0.06)]), "EPSG:4326", header)
+
+
+def test_a_grid_from_0_to_360_takes_and_gives_ordinary_longitudes(tmp_path):
+    source = write(tmp_path / "in.tif", hazy(), crs="EPSG:4326", transform=Affine(1e-4, 0, 240, 0, -1e-4, 40))
+    area = shapely.box(-119.995, 39.99, -119.985, 39.995).__geo_interface__
+    report = rsdehaze.dehaze_file(source, tmp_path / "out.tif", "dcp", aoi=area, polygons=True)
+    assert report["settings"]["window"] == {"top": 50, "left": 50, "bottom": 100, "right": 150}
+    assert -120 < shapely.from_geojson((tmp_path / "out.haze.geojson").read_text()).centroid.x < -119.98
+
+
+def test_polygons_need_a_crs_on_the_earth(tmp_path):
+    source = write(tmp_path / "in.tif", hazy(), crs='LOCAL_CS["site",UNIT["metre",1]]')
+    with pytest.raises(OptionError, match="local CRS"):
+        rsdehaze.dehaze_file(source, tmp_path / "out.tif", "dcp", polygons=True)
+
+
+def test_a_query_that_libtiff_or_an_option_quotes_is_left_out(hazy_file):
+    assert cause(OSError("in.tif?sig=SECRET: TIFFReadDirectory failed")) == "in.tif TIFFReadDirectory failed"
+    with pytest.raises(OptionError) as error:
+        find_area("http://127.0.0.1/area.json?sig=SECRET", None, Raster(hazy_file).header)
+    assert "SECRET" not in str(error.value)
