@@ -11,7 +11,7 @@ from rsdehaze.errors import OptionError
 from rsdehaze.metrics.names import METRICS, pick_metrics
 from rsdehaze.options import Options
 from rsdehaze.pipeline.files import Progress
-from rsdehaze.scene.scored import Scored, offset_assumed
+from rsdehaze.scene.scored import Scored
 from rsdehaze.scene.source import Scene
 
 FORMAT_VERSION = 1
@@ -105,11 +105,9 @@ def _cautions(result: Scored, references: list[Scored], bands: list[dict[str, An
     notes, ours = [], result.radiometry
     if constant := [band["name"] for band in bands if band["r2"] is None]:
         notes.append(f"r2 is not defined for a band that is constant in either scene: {', '.join(constant)}.")
-    if assumed := [one.scene.header.name for one in (result, *references) if offset_assumed(one.radiometry)]:
+    if assumed := [one.scene.header.name for one in (result, *references) if one.radiometry.offset_assumed]:
         notes.append(f"Sentinel-2's +1000 offset is assumed for {', '.join(assumed)}; --offset 0 rules it out.")
     for other in references:
-        theirs = other.radiometry
-        if {ours.level, theirs.level} == {"toa", "sr"} and ours.level_certain and theirs.level_certain:
-            name = other.scene.header.name
-            notes.append(f"{name} is at level {theirs.level}, not {ours.level}, so clear air counts as error.")
+        if mismatch := ours.level_mismatch(other.radiometry, other.scene.header.name):
+            notes.append(f"{mismatch}.")
     return notes

@@ -59,6 +59,8 @@ class Job:
         reference = None
         if options.reference is not None:
             reference = Counterpart.open(options.reference, scene.header, radiometry, options)
+            if mismatch := radiometry.level_mismatch(reference.radiometry, reference.scene.header.name):
+                radiometry = replace(radiometry, advice=(*radiometry.advice, f"{mismatch}."))
         plan = Plan.make(choice, scene.header, radiometry, sample, options)
         region = area.window if area else Window.whole(scene.header.shape)
         return cls(scene, plan, area, region, Recorder.of(plan, region, reference))

@@ -108,8 +108,13 @@ class Plan:
         }
 
     def provenance(self) -> dict[str, str]:
-        """The tags of an output."""
-        level = self.radiometry.level if self.radiometry.level_certain and self.choice.method.radiometric else None
+        """The tags of an output, which takes on the level of its guide."""
+        taken = (
+            self.guide.as_found
+            if self.guide and self.guide.as_found.level != self.radiometry.level
+            else self.radiometry
+        )
+        level = taken.level if taken.level_certain and self.choice.method.radiometric else None
         return self.choice.provenance(self.options, self.restorer.facts.get("weights"), level)
 
     def restore(self, pixels: Pixels, tile: Tile) -> Restored:

@@ -56,13 +56,13 @@ class Recorder:
     @classmethod
     def of(cls, plan: Plan, region: Window, reference: Counterpart | None) -> "Recorder":
         bands = plan.radiometry.bands
-        others = [os.path.realpath(other.scene.header.name) for other in (reference, plan.guide) if other]
+        others = [_files(other) for other in (reference, plan.guide) if other]
         return cls(
             [bands.bands[index].name for index in bands.having("spectral")],
             Lattice(region, lattice_step(region, CHANGE_PIXELS)),
             reference,
             Sketcher.of(plan.radiometry, region) if plan.options.report else None,
-            circular=len(others) == 2 and others[0] == others[1],
+            circular=len(others) == 2 and not others[0].isdisjoint(others[1]),
             estimator="dcp" if plan.judge else plan.choice.name,
         )
 
@@ -94,6 +94,12 @@ class Recorder:
             return None
         image, known = self.reference.read(core)
         return to_device(image, device), None if known is None else to_device(known, device)
+
+
+def _files(other: Counterpart) -> set[str]:
+    """Shared by a product whether its folder or its metadata was named."""
+    header = other.scene.header
+    return {os.path.realpath(file) for file in header.files or [header.name]}
 
 
 def _maps(haze: Haze) -> Tensor:

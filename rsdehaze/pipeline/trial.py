@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rsdehaze.errors import RsdehazeError
+from rsdehaze.errors import RadiometryError, RsdehazeError
 from rsdehaze.metrics.picture import positions
 from rsdehaze.options import LEVELS, Options
 from rsdehaze.pipeline.contenders import CIRCULAR, Contender
@@ -29,6 +29,8 @@ CLOUD_ON_HAZY_DATE, CLOUD_ON_CLEAR_DATE = 0.25, -0.1
 REFLECTANCE_RISES, PICTURE_RISES = (0.03, 0.06), (0.15, 0.3)
 # One step in 10000. A scene that changes by less is unchanged.
 UNCHANGED_PSNR = 80.0
+# These say nothing about a scene.
+RUN_OPTIONS = ("tile_size", "device", "workers")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Trial:
             hazy = Scored.of(scene, options)
             clear = hazy.counterpart(pair.clear, options)
             with clear.scene:
+                if mismatch := hazy.radiometry.level_mismatch(clear.radiometry, str(pair.clear)):
+                    raise RadiometryError(f"{mismatch}; use pairs of one level")
                 yield cls(pair, hazy, clear, metrics, keep_cloud, options)
 
     @property
@@ -90,16 +94,17 @@ class Trial:
 
     def run(self, contender: Contender, target: Path, given: dict[str, Any], with_clear: bool) -> dict[str, Any]:
         """Scores and timing, or the `error` that kept the method from this pair."""
-        keywords = {**given, **contender.options(), "report": False, "overwrite": True}
+        keywords = {**contender.options(), "report": False, "overwrite": True}
         if contender.takes_guide:
             keywords["guide"] = self.pair.guide
         row: dict[str, Any] = {}
         try:
             # The clear scene goes first, which also leaves imports and weights out of the timing.
             if with_clear:
-                dehaze_file(self.pair.clear, target, **keywords)
+                own = {name: value for name, value in given.items() if self.clear.takes_options or name in RUN_OPTIONS}
+                dehaze_file(self.pair.clear, target, **(own | keywords))
                 row["clear_psnr"] = min(UNCHANGED_PSNR, self._output(target, self.clear, ("psnr",))["psnr"])
-            report = dehaze_file(self.pair.hazy, target, **keywords)
+            report = dehaze_file(self.pair.hazy, target, **(given | keywords))
             row = self._output(target, self.hazy, self.metrics) | row
         except RsdehazeError as error:
             unguided = contender.takes_guide and not self.pair.guide and "guide" in str(error)

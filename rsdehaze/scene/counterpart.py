@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rsdehaze.errors import SourceError
+from rsdehaze.errors import RadiometryError, SourceError
 from rsdehaze.options import Options
 from rsdehaze.scene.aligned import on_grid, same_grid
 from rsdehaze.scene.bands import BandSet
@@ -29,6 +29,8 @@ class Counterpart:
     """Its band for each spectral band of the first scene."""
     as_found: Radiometry
     """Its radiometry on its own, before it was brought to the first scene's units."""
+    stored_alike: bool = True
+    """What the user said of the first scene also holds for a file that is stored the same way."""
 
     @classmethod
     def open(
@@ -37,12 +39,13 @@ class Counterpart:
         """`opener` makes a scene of `location`; the default is `Scene.open`."""
         opener = opener or Scene.open
         with opener(location, Options()) as plain:
-            # What the user said of the first scene also holds for a file that is stored the same way.
-            options = options if _storage(plain.header) == _storage(header) else Options()
+            alike = _storage(plain.header) == _storage(header)
+        options = options if alike else Options()
         with ExitStack() as on_failure:
             scene = on_failure.enter_context(opener(location, options))
             counterpart = cls.matched(scene, scene.survey(options)[0], header, radiometry)
-            counterpart = replace(counterpart, scene=aligned_scene(scene, header))
+            _refuse_one_sided_offset((header.name, radiometry), (scene.header.name, counterpart.as_found))
+            counterpart = replace(counterpart, scene=aligned_scene(scene, header), stored_alike=alike)
             on_failure.pop_all()
         return counterpart
 
@@ -97,6 +100,17 @@ def aligned_scene(scene: Scene, grid: Header) -> Scene:
         return scene
     aligned = on_grid(_Measurements(scene), grid)
     return Scene(aligned, aligned.header, scene.bands)
+
+
+def _refuse_one_sided_offset(*sides: tuple[str, Radiometry]) -> None:
+    for (doubted, one), (plain, another) in (sides, sides[::-1]):
+        # Haze alone can make this difference, unless a cirrus band shows the offset.
+        differ = one.offset_assumed and one.scaling_from.startswith(f"{another.scaling_from},")
+        if differ and not one.bands.having("cirrus"):
+            raise RadiometryError(
+                f"{doubted} may have Sentinel-2's +1000 offset and {plain} has not; "
+                "pass --offset 0 if neither has, or declare the scale and offset in each file"
+            )
 
 
 def _different_depths(first: np.dtype, second: np.dtype) -> bool:

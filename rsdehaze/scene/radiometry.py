@@ -47,6 +47,16 @@ class Radiometry:
     def is_reflectance(self) -> bool:
         return self.level in ("toa", "sr")
 
+    @property
+    def offset_assumed(self) -> bool:
+        return self.scaling_from.endswith("offset assumed")
+
+    def level_mismatch(self, other: "Radiometry", name: str) -> str | None:
+        """Why the scene `name` is no fair truth for this one, if it is surely at the other level."""
+        if {self.level, other.level} == {"toa", "sr"} and self.level_certain and other.level_certain:
+            return f"{name} is at level {other.level}, not {self.level}, so clear air counts as error"
+        return None
+
     def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
         bands = replace(self.bands, bands=tuple(self.bands.bands[index] for index in indexes))
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsdehaze.errors import RadiometryError
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.counterpart import Counterpart, Opener
@@ -35,6 +34,8 @@ class Scored:
     """The bands of the first scene, for whose spectral ones `bands` stand."""
     white: float
     """The peak that this scene sets as a reference, in these units."""
+    takes_options: bool = True
+    """Whether what the user said of the first scene holds for this one."""
 
     @classmethod
     def of(cls, scene: Scene, options: Options) -> "Scored":
@@ -46,20 +47,8 @@ class Scored:
     def counterpart(self, location: object, options: Options, opener: Opener | None = None) -> "Scored":
         """Another scene in this one's grid, bands and units. The caller closes it."""
         other = Counterpart.open(location, self.scene.header, self.radiometry, options, opener)
-        found = other.as_found
-        sides = (self.scene, self.radiometry), (other.scene, found)
-        for (doubted, one), (plain, another) in (sides, sides[::-1]):
-            # Haze alone can make this difference, unless a cirrus band shows the offset.
-            differ = offset_assumed(one) and one.scaling_from.startswith(f"{another.scaling_from},")
-            if differ and not one.bands.having("cirrus"):
-                other.scene.source.close()
-                raise RadiometryError(
-                    f"{doubted.header.name} may have Sentinel-2's +1000 offset and {plain.header.name} has not; "
-                    "pass --offset 0 if neither has, or declare the scale and offset in each file"
-                )
-        return Scored(
-            other.scene, other.radiometry, other.bands, self.meaning, _white(found, self.radiometry, self.scene)
-        )
+        white = _white(other.as_found, self.radiometry, self.scene)
+        return Scored(other.scene, other.radiometry, other.bands, self.meaning, white, other.stored_alike)
 
     @property
     def encoded(self) -> bool:
@@ -89,10 +78,6 @@ class Scored:
         missing = (values == self.scene.header.nodata).any(0)
         missing |= (pixels.values[self.scene.bands.having("alpha")] == 0).any(0)
         return missing if pixels.mask is None else missing | ~pixels.mask
-
-
-def offset_assumed(radiometry: Radiometry) -> bool:
-    return radiometry.scaling_from.endswith("offset assumed")
 
 
 def _white(found: Radiometry, units: Radiometry, first: Scene) -> float:

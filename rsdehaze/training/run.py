@@ -1,8 +1,10 @@
 """`rsdehaze.train`: from scenes or pairs to a weights file."""
 
 import json
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,8 @@ VALIDATION_SHARE = 0.15
 MOST_GENERATED_SCENES = 600
 FINE_TUNING_STEPS = 300
 FINE_TUNING_SLOWDOWN = 5
+# Losses are errors in reflectance, or less.
+DIVERGED_LOSS = 10
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ def train(
         for loss in trainer.run(sources.training, parsed.workers or 1):
             losses.append(loss)
             if trainer.step % CHECKPOINT_STEPS == 0 or trainer.step == recipe.steps:
+                if not np.median(losses[-5:]) < DIVERGED_LOSS:
+                    raise OptionError(f"the training diverged by step {trainer.step}; lower --learning-rate")
                 with staged(checkpoint, [], overwrite=True) as partial:
                     partial.write_bytes(serialise(trainer.state(), "checkpoint", description))
                 log(_status(trainer.step, recipe.steps, losses, validate()))
@@ -106,6 +112,8 @@ def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate
         raise OptionError(
             "--steps must be positive, --batch-size even and from 2 to 1024, --learning-rate between 0 and 1"
         )
+    if seed < 0:
+        raise OptionError(f"--seed must not be negative, and is {seed}")
     return Recipe(method, steps, size, rate, seed)
 
 
@@ -119,7 +127,10 @@ def _load(data: Path, options: Options, holdout: Sequence[str], recipe: Recipe) 
     training, validation = (
         [i for i, place in zip(items, places, strict=True) if (place in held) == side] for side in (False, True)
     )
-    description = {"places": sorted(set(places) - set(held)), "held_out": held}
+    checksum = 0
+    for ground in chain.from_iterable(items) if table.exists() else items:
+        checksum = zlib.crc32(ground.values.contiguous().numpy().data, checksum + ground.level)
+    description = {"places": sorted(set(places) - set(held)), "held_out": held, "checksum": checksum}
     if table.exists():
         return _Data(Paired(training), Paired(validation) if held else None, {"haze": "real pairs", **description})
     generated = generate(np.random.default_rng(recipe.seed), min(MOST_GENERATED_SCENES, 10 + recipe.steps // 20))

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rsdehaze.errors import SourceError
+from rsdehaze.errors import RadiometryError, SourceError
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
 from rsdehaze.ops.cells import pool
 from rsdehaze.ops.summary import Summary
 from rsdehaze.options import Options
 from rsdehaze.scene.counterpart import Counterpart
+from rsdehaze.scene.pair_folders import HAZE_LEVELS
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.source import Scene
 from rsdehaze.scene.tables import read_pairs, read_table
@@ -54,6 +55,8 @@ def read_real_pairs(table: Path, options: Options) -> list[tuple[Ground, Ground]
             radiometry = scene.survey(stated)[0]
             truth = Counterpart.open(pair.clear, scene.header, radiometry, stated)
             with truth.scene:
+                if mismatch := radiometry.level_mismatch(truth.radiometry, str(pair.clear)):
+                    raise RadiometryError(f"{mismatch}; use pairs of one level")
                 for window in _windows(scene):
                     hazy = _read(scene, radiometry, window, pair.columns.get("place") or pair.clear.stem)
                     pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
@@ -63,7 +66,10 @@ def read_real_pairs(table: Path, options: Options) -> list[tuple[Ground, Ground]
 
 
 def _with_level(options: Options, row: dict[str, str]) -> Options:
-    return replace(options, level=options.level or Options.parse(level=row.get("level") or None).level)
+    stated = row.get("level", "").lower()  # a benchmark's table may give the level of haze there
+    return replace(
+        options, level=options.level or Options.parse(level=None if stated in ("", *HAZE_LEVELS) else stated).level
+    )
 
 
 def _windows(scene: Scene) -> list[Window]:

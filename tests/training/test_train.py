@@ -43,6 +43,8 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(scenes, tmp_path, mo
         rsdehaze.train(scenes, paths[1], log=interrupt, **QUICK)
     with pytest.raises(OptionError, match="other data or settings"):
         rsdehaze.train(scenes, paths[1], resume=True, seed=5, **QUICK)
+    with pytest.raises(OptionError, match="other data or settings"):
+        rsdehaze.train(scenes, paths[1], resume=True, level="toa", **QUICK)
     rsdehaze.train(scenes, paths[1], resume=True, **QUICK)
     unbroken, resumed = map(safetensors.torch.load_file, paths)
     assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
@@ -93,3 +95,11 @@ def test_weights_that_cannot_be_used_are_explained(tmp_path, version, cause):
     safetensors.torch.save_file({"x": torch.zeros(1)}, tmp_path / "w.safetensors", header)
     with pytest.raises(MethodError, match=cause):
         Weights.open("physnet", tmp_path / "w.safetensors")
+
+
+def test_a_training_that_diverges_keeps_the_old_weights(scenes, tmp_path):
+    target = tmp_path / "w.safetensors"
+    target.write_text("good")
+    with pytest.raises(OptionError, match="diverged"):
+        rsdehaze.train(scenes, target, fine_tune=True, learning_rate=0.9, overwrite=True, **QUICK | {"steps": 12})
+    assert target.read_text() == "good"

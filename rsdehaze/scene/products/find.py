@@ -17,9 +17,11 @@ def find_product(location: PathOrUrl, selecting: bool = False) -> Product | None
     """None for whatever GDAL should open by itself."""
     path = Path(location)
     if os.path.isdir(location):  # noqa: PTH112  (unlike Path, never raises)
-        above = path.absolute().parents
-        if path.name == "IMG_DATA" and len(above) > 2 and any(above[2].glob("MTD_MSIL*.xml")):
-            path = above[2]  # only the product's metadata knows the offset
+        only = path.name if band_files.is_resolution_folder(path.name) else None
+        images = path.absolute().parent if only else path.absolute()
+        if images.name == "IMG_DATA" and len(images.parents) > 2:
+            for metadata in images.parents[2].glob("MTD_MSIL*.xml"):  # only that knows the offset
+                return sentinel2.read(Bundle(metadata.parent), metadata.name, only)
         return _within(Bundle(path), selecting)
     if not os.path.isfile(location):  # noqa: PTH113
         return None

@@ -53,6 +53,8 @@ def read(bundle: Bundle, file: str) -> Product:
     entries = []
     for key, image in groups["PRODUCT_CONTENTS"].items():
         named = band_in_name(PurePosixPath(image).stem)
+        if facts.get(key.replace("FILE_NAME_", "PRESENT_")) in ("M", "N"):
+            continue  # a band that the scanner lost
         if key.startswith("FILE_NAME_") and image.lower().endswith((".tif", ".tiff")) and named:
             entry = Entry(named.band.upper(), bundle, on_disk.get(image.lower(), image))
             if key.startswith("FILE_NAME_BAND_"):

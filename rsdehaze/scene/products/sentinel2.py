@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from rsdehaze.errors import SourceError
 from rsdehaze.scene.bands import band_number
+from rsdehaze.scene.products.band_files import is_resolution_folder
 from rsdehaze.scene.products.bundle import Bundle
 from rsdehaze.scene.products.metadata import number, parse_xml, positive, text_of
 from rsdehaze.scene.products.names import band_in_name
@@ -20,7 +21,8 @@ _WAVELENGTHS = find_sensor("sentinel-2").wavelengths
 _KEPT = ("PRODUCT_URI", "PRODUCT_TYPE", "PROCESSING_LEVEL", "PROCESSING_BASELINE", "PRODUCT_START_TIME")
 
 
-def read(bundle: Bundle, file: str) -> Product:
+def read(bundle: Bundle, file: str, only: str | None = None) -> Product:
+    """`only` names one of a Level-2A product's folders of images, such as R10m."""
     name = bundle.shown(file)
     root = parse_xml(bundle.metadata(file), name)
     surface = "L2A" in file.upper()
@@ -31,12 +33,10 @@ def read(bundle: Bundle, file: str) -> Product:
     baseline = re.fullmatch(r"\d+\.\d+", text_of(root, "PROCESSING_BASELINE") or "")
     shifted = bool(offsets) or (baseline is not None and float(baseline[0]) >= FIRST_BASELINE_WITH_OFFSET)
 
-    granules = bundle.inside("GRANULE").folders if "GRANULE" in bundle.folders else []
-    if len(granules) != 1:
-        raise SourceError(f"{bundle.shown('GRANULE')} must hold one tile, not {len(granules)}")
-    granule = bundle.inside("GRANULE").inside(granules[0])
+    granule, data = _folders(bundle)
+    whole = granule is not bundle and not only
     entries = []
-    for folder, image in _images(root, granule):
+    for folder, image in _images(data.inside(only) if only else data, root if whole else None):
         named = band_in_name(PurePosixPath(image).stem)
         if named is None:
             continue
@@ -53,7 +53,7 @@ def read(bundle: Bundle, file: str) -> Product:
             own = (1 / positive(stated, f"{band}_QUANTIFICATION_VALUE", name), 0.0) if stated else None
             entries.append(Entry(band, folder, image, scaling=own, size_m=named.size_m, optional=True))
     if not any(entry.wavelength_um for entry in entries):
-        raise SourceError(f"{granule.shown('IMG_DATA')} holds no band files")
+        raise SourceError(f"{data.shown()} holds no band files")
     entries.sort(key=lambda entry: (entry.optional, entry.wavelength_um or 99, entry.name))
 
     tags = {key: value for key in (*_KEPT, "SPACECRAFT_NAME") if (value := text_of(root, key))}
@@ -64,20 +64,30 @@ def read(bundle: Bundle, file: str) -> Product:
     return Product(entries, tags, [bundle.on_disk(file), *map(granule.on_disk, tile_files)], file, nodata=0)
 
 
-def _images(root: Element, granule: Bundle) -> list[tuple[Bundle, str]]:
-    """The images that the metadata lists, present or not. Only their names are taken from it, never their paths."""
+def _folders(bundle: Bundle) -> tuple[Bundle, Bundle]:
+    """Those of the tile's metadata and of its images. A partial download may have everything in one."""
+    if "GRANULE" not in bundle.folders:
+        return bundle, bundle
+    granules = bundle.inside("GRANULE").folders
+    if len(granules) != 1:
+        raise SourceError(f"{bundle.shown('GRANULE')} must hold one tile, not {len(granules)}")
+    granule = bundle.inside("GRANULE").inside(granules[0])
     if "IMG_DATA" not in granule.folders:
         raise SourceError(f"{granule.shown('IMG_DATA')} is missing")
-    data = granule.inside("IMG_DATA")
+    return granule, granule.inside("IMG_DATA")
+
+
+def _images(data: Bundle, listing: Element | None) -> list[tuple[Bundle, str]]:
+    """Those that `listing` names, present or not; else those there are. Only names are taken from it, never paths."""
     found = {
         PurePosixPath(file).stem: (folder, file)
-        for folder in (data, *map(data.inside, data.folders))
+        for folder in (data, *map(data.inside, filter(is_resolution_folder, data.folders)))
         for file in folder.files
         if file.lower().endswith((".jp2", ".tif", ".tiff"))
     }
     listed = [
         re.split(r"[/\\]", (element.text or "").strip())[-1].removesuffix(".jp2")
-        for element in root.iter()
+        for element in (() if listing is None else listing.iter())
         if element.tag.startswith(("IMAGE_FILE", "IMAGE_ID"))
     ]
     return [found.get(stem, (data, f"{stem}.jp2")) for stem in listed or found]

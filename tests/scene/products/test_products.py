@@ -1,4 +1,5 @@
 import pickle
+import re
 import shutil
 from collections import Counter
 
@@ -316,3 +317,20 @@ def test_bands_names_the_files_of_a_folder_before_they_are_selected(tmp_path):
     with opened(folder, bands="blue,green,red,nir", select="nir,red") as scene:
         assert [band.description for band in scene.header.bands] == ["nir", "red"]
         assert (everything(scene).values == hazy((64, 64))[[3, 2]]).all()
+
+
+def test_parts_of_a_sentinel_2_product_keep_its_metadata(tmp_path):
+    product = sentinel2(tmp_path, "L2A")
+    finest, flat = next(product.rglob("R10m")), tmp_path / "flat"
+    shutil.copytree(finest, flat)
+    shutil.copy(product / "MTD_MSIL2A.xml", flat)
+    for found in map(rsdehaze.info, (finest, flat)):
+        assert (found["level"], found["level_certain"], found["advice"]) == ("sr", True, [])
+        assert [(b["name"], b["offset"]) for b in found["bands"]] == [(n, -0.1) for n in ("B02", "B03", "B04", "B08")]
+
+
+def test_a_landsat_band_that_was_lost_is_left_out(tmp_path):
+    metadata = next(landsat(tmp_path, 1).glob("*MTL.txt"))
+    text = re.sub(r"(REFLECTANCE_MULT_BAND_1 = ).*", r'\1"NULL"', metadata.read_text())
+    metadata.write_text(text.replace("COLLECTION_NUMBER", 'PRESENT_BAND_1 = "M"\nCOLLECTION_NUMBER'))
+    assert rsdehaze.info(metadata)["bands"][0]["name"] == "B2"
