@@ -16,7 +16,8 @@ from rsdehaze.errors import RsdehazeError, one_line
 from rsdehaze.stopping import INTERRUPTED, stopped_by_signals
 from tiling.schedule import default_workers
 
-M_ARENA_MAX = -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+KEPT_FREE_BYTES, LARGEST_KEPT_BYTES = 2**28, 2**26
 
 
 class Command(click.Command):
@@ -39,12 +40,8 @@ class Command(click.Command):
 def run_process(group: click.Group) -> None:
     # Importing torch makes a million objects that are never garbage; looking at them again and again is slow.
     gc.set_threshold(200_000)
-    # Touching fresh memory 4 KiB at a time is a fifth of a network's cost; torch reads this as it is imported.
-    if Path("/sys/kernel/mm/transparent_hugepage").exists():
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # glibc keeps freed memory in up to eight heaps per core, which a decoder's own threads would all fill.
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, max(1, default_workers() // 2))
+        _tune_glibc()
     try:
         status = group.main(prog_name="rsdehaze", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -60,6 +57,15 @@ def run_process(group: click.Group) -> None:
         with suppress(OSError):  # click flushes as it prints, so any such failure is reported already
             stream.flush()
     os._exit(status or 0)
+
+
+def _tune_glibc() -> None:
+    mallopt = ctypes.CDLL(None).mallopt
+    # Freed memory is kept in up to eight heaps per core, which a decoder's own threads would all fill.
+    mallopt(M_ARENA_MAX, max(1, default_workers() // 2))
+    # Each tile reuses the memory of the last, which the kernel would otherwise take back and clear again.
+    if mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BYTES):  # older releases allow only half of this
+        mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES)
 
 
 @contextmanager
