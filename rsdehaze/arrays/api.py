@@ -7,6 +7,7 @@ import xarray as xr
 
 from rsdehaze.arrays.cube import Cube
 from rsdehaze.arrays.graph import run_passes
+from rsdehaze.arrays.opening import refuse_mixed_scaling
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.methods.haze import TOO_THICK
 from rsdehaze.options import Options
@@ -62,7 +63,7 @@ def understand(data: Any, method: str, given: dict[str, Any], layers: bool) -> t
     scaling = {name: given.pop(name, None) for name in ("scale", "offset")}
     options = Options.parse(method=method, layers=layers, report=False, **given)
     cube = Cube.of(data, options)
-    scaling = {name: cube.joined(name) if value is None else value for name, value in scaling.items()}
+    refuse_mixed_scaling(cube, **scaling)
     tables = {name: table for name, value in scaling.items() if (table := cube.per_date(name, value)) is not None}
     parsed = [Options.parse(**{name: table[date] for name, table in tables.items()}) for date in cube.dates]
     if not parsed:

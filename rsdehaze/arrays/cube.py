@@ -23,9 +23,6 @@ from rsdehaze.scene.header import Header
 from rsdehaze.scene.writer import STALE_TAGS
 
 VALID_COORDINATE = "valid"
-# `xr.concat` keeps only the first scene's attributes, but every scene's coordinates. So `open_scene` repeats the scale
-# and offset in these, whose attribute AS_OPENED tells which value the array's attributes go with.
-SCALING_COORDINATES, AS_OPENED = {"scale": "stored_scale", "offset": "stored_offset"}, "as_opened"
 MOST_TRAILING_BANDS = 32
 Rebuild = Callable[[xr.DataArray, Mapping[str, str]], Any]
 
@@ -58,20 +55,6 @@ class Cube:
     def dates(self) -> Iterator[tuple[int, ...]]:
         return np.ndindex(self.array.shape[:-3])
 
-    def joined(self, name: str) -> xr.DataArray | None:
-        """The scale or offset of each date, if scenes that differ in it were concatenated."""
-        coordinate = self.array.coords.get(SCALING_COORDINATES[name])
-        if coordinate is None or AS_OPENED not in coordinate.attrs or (coordinate == coordinate.attrs[AS_OPENED]).all():
-            return None
-        declared = {getattr(self.header.bands[index], name) for index in self._spectral}
-        if len(declared) > 1 or not set(coordinate.dims) <= set(self.array.dims[:-2]):
-            raise OptionError(f"the array joins scenes that differ in {name}; pass {name}=, or dehaze each first")
-        return coordinate
-
-    @property
-    def _spectral(self) -> list[int]:
-        return identify_bands(self.header, Options()).having("spectral")
-
     def per_date(self, name: str, given: Any) -> np.ndarray | None:
         """A scale or offset as (*dates, band). It may vary by date, by band, by both or by neither."""
         if given is None:
@@ -83,9 +66,10 @@ class Cube:
                 labels = template[template.dims[-1]].values.tolist()
                 keys = [label if label in given else band for label, band in zip(labels, names, strict=True)]
                 unknown = [key for key in given if key not in keys]
+                spectral = identify_bands(self.header, Options()).having("spectral")
                 if not given.keys() & set(keys):
                     raise ValueError
-                if unknown and (missing := [keys[index] for index in self._spectral if keys[index] not in given]):
+                if unknown and (missing := [keys[index] for index in spectral if keys[index] not in given]):
                     raise OptionError(f"{name} names {unknown[0]!r}, which is no band, and leaves out {missing[0]!r}")
                 terms = (given.get(key, getattr(band, name)) for key, band in zip(keys, self.header.bands, strict=True))
                 return np.stack([_over(term, template[..., 0]) for term in terms], -1)

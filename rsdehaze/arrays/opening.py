@@ -1,6 +1,7 @@
 """Files and products as lazy DataArrays."""
 
 import warnings
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,8 +10,9 @@ import numpy as np
 import xarray as xr
 from rioxarray.rioxarray import affine_to_coords
 
-from rsdehaze.arrays.cube import AS_OPENED, SCALING_COORDINATES, VALID_COORDINATE
+from rsdehaze.arrays.cube import VALID_COORDINATE, Cube
 from rsdehaze.arrays.labels import SCALING_ATTRIBUTES
+from rsdehaze.errors import OptionError
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.scene.radiometry import ESTIMATE_TAG, LEVEL_ADVICE, LEVEL_TAG, Radiometry
@@ -20,12 +22,46 @@ from rsdehaze.scene.source import Scene
 from tiling.grid import Window, tiles
 from tiling.lazy import from_tiles
 
-_opened: WeakValueDictionary[str, Scene] = WeakValueDictionary()
+
+@dataclass(frozen=True)
+class _Opened:
+    scene: Scene
+    radiometry: dict[str, Any]
+    """The attributes that say how its values are scaled."""
+
+    def scaling(self, name: str) -> tuple[Any, ...]:
+        return tuple(self.radiometry.get(key) for key in SCALING_ATTRIBUTES[name])
+
+
+# By the name of a dask array, for as long as its tasks exist.
+_opened: WeakValueDictionary[str, _Opened] = WeakValueDictionary()
 
 
 def scene_behind(array: Any) -> Scene | None:
     """The scene of an array that is still as `open_scene` made it. Reading that directly spares dask the halos."""
-    return _opened.get(getattr(array, "name", ""))
+    opened = _opened.get(getattr(array, "name", ""))
+    return opened.scene if opened else None
+
+
+def refuse_mixed_scaling(cube: Cube, scale: Any, offset: Any) -> None:
+    """`xr.concat` keeps only the first scene's attributes, but the graph of a lazy array names every scene."""
+    declared = any((band.scale, band.offset) != (1, 0) for band in cube.header.bands)
+    if not cube.array.chunks or not (declared or GIVEN_TAG in cube.header.storage):
+        return
+    names = {band.description for band in cube.header.bands}
+    sources = [opened for layer in cube.array.data.dask.layers if (opened := _opened.get(layer))]
+    sources = [one for one in sources if names & {band.name for band in one.scene.bands.bands}]
+    scales = {one.scaling("scale") for one in sources}
+    offsets = {(one.scaling("offset"), "offset" in one.radiometry.get(GIVEN_TAG, "")) for one in sources}
+    if missing := [
+        f"{name}="
+        for name, given, found in (("scale", scale, scales), ("offset", offset, offsets))
+        if given is None and len(found) > 1
+    ]:
+        raise OptionError(
+            "the array joins scenes that are scaled differently, and keeps only the first one's attributes; "
+            f"pass {' and '.join(missing)} for each date, or work on each scene before joining them"
+        )
 
 
 def announce(radiometry: Radiometry) -> None:
@@ -45,25 +81,22 @@ def open_scene(source: PathOrUrl, **options: Any) -> xr.DataArray:
     scene = Scene.open(source, parsed)
     header, bands = scene.header, scene.bands.bands
     grid = tiles(header.shape, parsed.tile_size or default_tile_size(header, coarse=True, layers=False))
-    values = from_tiles(partial(_values, scene), grid, len(bands), header.dtype)
-    _opened[values.name] = scene
+    opened = _Opened(scene, _radiometry_attributes(scene, parsed))
+    values = from_tiles(partial(_values, opened), grid, len(bands), header.dtype)
+    _opened[values.name] = opened
 
     names = [band.name for band in bands]
     coords: dict[str, Any] = {"band": names if len(set(names)) == len(names) else range(1, len(names) + 1)}
     if header.transform is not None and not (header.transform.b or header.transform.d):
         coords |= affine_to_coords(header.transform, header.shape[1], header.shape[0])
     if header.has_mask or scene.exclusions:
-        valid = from_tiles(partial(_valid, scene), grid, 1, np.dtype(bool))[0]
-        coords[VALID_COORDINATE], _opened[valid.name] = (("y", "x"), valid), scene
+        valid = from_tiles(partial(_valid, opened), grid, 1, np.dtype(bool))[0]
+        coords[VALID_COORDINATE], _opened[valid.name] = (("y", "x"), valid), opened
 
     attributes: dict[str, Any] = {**header.tags.get("", {}), "long_name": tuple(names)}
     if any(band.wavelength_um for band in bands):
         attributes["wavelengths_um"] = tuple(band.wavelength_um or 0.0 for band in bands)
-    attributes |= _radiometry_attributes(scene, parsed)
-    first = scene.bands.having("spectral")[0]
-    for name, (single, several) in SCALING_ATTRIBUTES.items():
-        value = attributes[single] if single in attributes else attributes[several][first]
-        coords[SCALING_COORDINATES[name]] = ((), value, {AS_OPENED: value})
+    attributes |= opened.radiometry
     array = xr.DataArray(values, coords, ("band", "y", "x"), attrs=attributes).rename(None)
     if header.nodata is not None:
         array.rio.write_nodata(header.nodata, inplace=True)
@@ -101,11 +134,12 @@ def _radiometry_attributes(scene: Scene, options: Options) -> dict[str, Any]:
     return attributes
 
 
-def _values(scene: Scene, window: Window) -> np.ndarray:
-    return scene.source.read(window)[0]
+def _values(opened: _Opened, window: Window) -> np.ndarray:
+    return opened.scene.source.read(window)[0]
 
 
-def _valid(scene: Scene, window: Window) -> np.ndarray:
+def _valid(opened: _Opened, window: Window) -> np.ndarray:
+    scene = opened.scene
     mask = scene.usable(window, scene.source.read(window)[1] if scene.header.has_mask else None)
     assert mask is not None
     return mask[None]

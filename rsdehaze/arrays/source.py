@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rsdehaze.arrays.cube import Cube
+from rsdehaze.arrays.opening import refuse_mixed_scaling
 from rsdehaze.errors import SourceError
 from rsdehaze.options import Options
 from rsdehaze.scene.header import Header
@@ -53,6 +54,7 @@ def header_with_mask(cube: Cube) -> Header:
 def scene_of(data: Any, options: Options) -> Scene:
     """A single scene, read window by window."""
     cube = Cube.of(data, options)
+    refuse_mixed_scaling(cube, options.scale, options.offset)
     dates = list(cube.dates)
     if len(dates) != 1:
         raise SourceError(f"expected one scene, but the array holds {len(dates)}; select one date")

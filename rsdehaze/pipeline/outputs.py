@@ -12,8 +12,8 @@ from rsdehaze.pipeline.layers import layers_header
 from rsdehaze.scene.companions import beside
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.layout import Layout
+from rsdehaze.scene.products.glance import SIDE_TAG
 from rsdehaze.scene.writer import geotiff
-from rsdehaze.version import __version__
 from tiling.grid import Window
 
 
@@ -40,7 +40,7 @@ def open_outputs(job: Job, draft: Path, layout: Layout, threads: int) -> Iterato
         writers = {"": files.enter_context(geotiff(draft, header, layout, bool(job.scene.bands.having("qa"))))}
         for ending, side in sides.items():
             side_layout = Layout.choose(side, layout.tile_size, {}, threads, options.cog)
-            signed = side.tagged({"RSDEHAZE_VERSION": __version__})
+            signed = side.tagged({SIDE_TAG: ending})
             writers[ending] = files.enter_context(geotiff(beside(draft, ending), signed, side_layout, categorical=True))
 
         def write(core: Window, output: TileOutput) -> None:

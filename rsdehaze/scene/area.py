@@ -28,6 +28,8 @@ SEGMENT_SHARE = 1 / 200
 # An edge this near a pixel boundary, in pixels, is on it.
 ROUNDING = 1e-3
 FORMS = "GeoJSON, WKT, or the bounds LEFT,BOTTOM,RIGHT,TOP"
+# An area taller than this that reaches nearly round the Earth is meant to.
+MOST_REGION_DEGREES = 30
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def find_area(aoi: Any, aoi_crs: Any, header: Header) -> Area:
             raise OptionError(f"the area of interest has a CRS, but {header.name} has none to bring it to")
         candidates = [crs or header.crs]
         west, south, east, north = geometry.bounds
-        if not crs and header.crs and max(-west, east) <= 180 and max(-south, north) <= 90:
+        if not crs and header.crs and max(-west, east) <= 360 and max(-south, north) <= 90:
             candidates.insert(0 if is_geojson else 1, CRS.from_epsg(LONGITUDE_LATITUDE))
         for candidate in candidates:
             outline = _in_pixels(geometry, candidate, header)
@@ -132,9 +134,8 @@ def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> s
             geometry = (
                 near if near.is_empty else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.crs)
             )
-        return shapely.make_valid(shapely.transform(geometry, lambda points: to_map(~affine, points))).intersection(
-            scene
-        )
+        inside = shapely.make_valid(shapely.transform(geometry, lambda points: to_map(~affine, points))) & scene
+        return shapely.union_all([part for part in shapely.get_parts(inside) if part.area > 0])
     except (*GDAL_ERRORS, shapely.errors.GEOSException) as error:
         raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from None
 
@@ -143,16 +144,21 @@ def _on_one_turn(area: shapely.Geometry, around: shapely.Geometry) -> tuple[shap
     """Longitudes repeat every 360 degrees. The scene's surroundings run on past 180, and the area is repeated there."""
     ring = shapely.get_coordinates(around)
     ring[:, 0] = np.unwrap(ring[:, 0], period=360)
-    west, east = ring[:, 0].min(), ring[:, 0].max()
+    (west, south), (east, north) = ring.min(0), ring.max(0)
+    if abs(ring[-1, 0] - ring[0, 0]) > 180:  # the surroundings go round a pole
+        around = shapely.box(west, *((south, east, 90) if north + south > 0 else (-90, east, north)))
+    else:
+        around = shapely.box(west, south, east, north)
     if west >= -180 and east <= 180:
         return area, around
     steps = [
         np.abs(np.diff(shapely.get_coordinates(part)[:, 0])) for part in shapely.get_rings(shapely.get_parts(area))
     ]
-    if east - west < 180 and any(((step > 350) & (step < 360)).any() for step in steps):
+    regional = east - west < 180 and area.bounds[3] - area.bounds[1] < MOST_REGION_DEGREES
+    if regional and any(((step > 350) & (step < 360)).any() for step in steps):
         raise OptionError("the area of interest jumps across the antimeridian; split it there, or count on past 180")
     turns = [shapely.affinity.translate(area, degrees) for degrees in (-360, 0, 360)]
-    return shapely.union_all(turns), shapely.multipoints(ring)
+    return shapely.union_all(turns), around
 
 
 def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:

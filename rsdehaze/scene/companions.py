@@ -31,7 +31,8 @@ def outdated(target: Path, coming: Collection[str]) -> list[Path]:
 
 def refuse_others_files(target: Path) -> None:
     """For a target that does not exist. Side files left over from a deleted output may go, but no others."""
-    twins = [twin for suffix in GEOTIFF_SUFFIXES if (twin := target.with_suffix(suffix)).exists()]
+    namesakes = filter(Path.exists, map(target.with_suffix, GEOTIFF_SUFFIXES))
+    twins = [path for path in namesakes if (seen := glance(str(path))) and seen.dehazed]
     for path in filter(Path.exists, _side_files(target)):
         if twins or not _is_ours(path):
             whose = f"belongs to {twins[0]}" if twins else "was not written by rsdehaze"
@@ -52,6 +53,6 @@ def _is_ours(path: Path) -> bool:
         return False
     if path.suffix in GEOTIFF_SUFFIXES:
         seen = glance(str(path))
-        return seen is not None and seen.dehazed
+        return bool(seen and seen.side_ending and path.name.endswith(seen.side_ending))
     with path.open("rb") as file:
         return b"rsdehaze" in file.read(SIGNED_WITHIN)

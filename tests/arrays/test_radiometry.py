@@ -101,18 +101,20 @@ def test_floats_that_may_hold_the_offset_are_settled_by_the_cirrus_band_or_annou
         rsdehaze.dehaze(values[:4], bands=NAMES)
 
 
-@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
 @pytest.mark.parametrize(("scale", "offset", "options"), [(1e-4, -0.1, {}), (None, 0, {"select": "blue,green,red"})])
-def test_concatenated_scenes_keep_their_own_offsets(tmp_path, order, scale, offset, options):
+def test_joined_scenes_with_different_offsets_need_them_stated(tmp_path, scale, offset, options):
     old = write(tmp_path / "old.tif", hazy(), scale=scale)
     new = write(tmp_path / "new.tif", clear() + 1000, scale=scale, offset=offset)
-    paths, options = [old, new][order], options | {"level": "sr"}
-    cube = xr.concat(
-        [rsdehaze.open_scene(path, **options) for path in paths], "time", coords="different", compat="equals"
-    )
-    expected = np.stack([run(path, "auto", **options) for path in paths])
-    assert difference(rsdehaze.dehaze(cube).values, expected) <= 2
-    assert difference(rsdehaze.dehaze(cube[1]).values, expected[1]) <= 2
+    options = options | {"level": "sr"}
+    scenes = [rsdehaze.open_scene(path, **options) for path in (old, new)]
+    cube = xr.concat(scenes, "time")
+    for work in (lambda: rsdehaze.dehaze(cube), lambda: rsdehaze.compare(cube[1], cube[0])):
+        with pytest.raises(OptionError, match="pass offset= for each date"):
+            work()
+    expected = np.stack([run(path, "auto", **options) for path in (old, new)])
+    assert difference(rsdehaze.dehaze(cube, offset=[0, -0.1]).values, expected) <= 2
+    assert difference(rsdehaze.dehaze(xr.concat(scenes[1:] * 2, "time")).values[0], expected[1]) <= 2
+    assert set(xr.Dataset({"old": scenes[0], "new": scenes[1]})) == {"old", "new"}
 
 
 def test_what_open_scene_settled_does_not_outlive_the_values(tmp_path):

@@ -255,3 +255,12 @@ def test_a_query_that_libtiff_or_an_option_quotes_is_left_out(hazy_file):
     with pytest.raises(OptionError) as error:
         find_area("http://127.0.0.1/area.json?sig=SECRET", None, Raster(hazy_file).header)
     assert "SECRET" not in str(error.value)
+
+
+def test_areas_at_the_edge_of_a_global_grid_and_beside_a_pole():
+    world = placed("EPSG:4326", Affine(3.6, 0, -180, 0, -1.8, 90))
+    assert find_area("162,0,180,18", None, world).window == (40, 95, 50, 100)
+    arctic = placed("EPSG:3413", Affine(10_000, 0, -500_000, 0, -10_000, 500_000))
+    sector = shapely.box(10, 86, 60, 88)
+    truth = shapely.geometry.shape(transform_geom("EPSG:4326", "EPSG:3413", sector.segmentize(0.1)))
+    assert find_area(sector.__geo_interface__, None, arctic).window == find_area(truth, None, arctic).window

@@ -32,7 +32,8 @@ def test_an_existing_output_needs_overwrite(hazy_file, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.qa.tif", "out.haze.geojson"])
 def test_a_user_s_file_with_the_name_of_a_side_file_is_never_removed(hazy_file, tmp_path, name):
-    own = hazy_file.read_bytes() if name.endswith(".tif") else b'{"type": "FeatureCollection", "features": []}'
+    derived = write(tmp_path / "derived.tif", hazy(), tags={"RSDEHAZE_VERSION": "0.1.0"})
+    own = derived.read_bytes() if name.endswith(".tif") else b'{"type": "FeatureCollection", "features": []}'
     (tmp_path / name).write_bytes(own)
     with pytest.raises(TargetError, match="was not written by rsdehaze"):
         rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp")

@@ -18,9 +18,8 @@ def find_product(location: PathOrUrl, selecting: bool = False) -> Product | None
     path = Path(location)
     if os.path.isdir(location):  # noqa: PTH112  (unlike Path, never raises)
         only = path.name if band_files.is_resolution_folder(path.name) else None
-        images = path.absolute().parent if only else path.absolute()
-        if images.name == "IMG_DATA" and len(images.parents) > 2:
-            for metadata in images.parents[2].glob("MTD_MSIL*.xml"):  # only that knows the offset
+        for granules in (folder for folder in path.absolute().parents[:3] if folder.name == "GRANULE"):
+            for metadata in granules.parent.glob("MTD_MSIL*.xml"):  # only that knows the offset
                 return sentinel2.read(Bundle(metadata.parent), metadata.name, only)
         return _within(Bundle(path), selecting)
     if not os.path.isfile(location):  # noqa: PTH113

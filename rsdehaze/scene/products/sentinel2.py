@@ -36,7 +36,7 @@ def read(bundle: Bundle, file: str, only: str | None = None) -> Product:
     granule, data = _folders(bundle)
     whole = granule is not bundle and not only
     entries = []
-    for folder, image in _images(data.inside(only) if only else data, root if whole else None):
+    for folder, image in _images(data.inside(only) if only else data, root, whole):
         named = band_in_name(PurePosixPath(image).stem)
         if named is None:
             continue
@@ -53,7 +53,7 @@ def read(bundle: Bundle, file: str, only: str | None = None) -> Product:
             own = (1 / positive(stated, f"{band}_QUANTIFICATION_VALUE", name), 0.0) if stated else None
             entries.append(Entry(band, folder, image, scaling=own, size_m=named.size_m, optional=True))
     if not any(entry.wavelength_um for entry in entries):
-        raise SourceError(f"{data.shown()} holds no band files")
+        raise SourceError(f"{data.shown()} holds none of the band files that {file} lists")
     entries.sort(key=lambda entry: (entry.optional, entry.wavelength_um or 99, entry.name))
 
     tags = {key: value for key in (*_KEPT, "SPACECRAFT_NAME") if (value := text_of(root, key))}
@@ -77,8 +77,8 @@ def _folders(bundle: Bundle) -> tuple[Bundle, Bundle]:
     return granule, granule.inside("IMG_DATA")
 
 
-def _images(data: Bundle, listing: Element | None) -> list[tuple[Bundle, str]]:
-    """Those that `listing` names, present or not; else those there are. Only names are taken from it, never paths."""
+def _images(data: Bundle, root: Element, whole: bool) -> list[tuple[Bundle, str]]:
+    """Those that the metadata lists: in a `whole` product, present or not. Only their names are taken, never paths."""
     found = {
         PurePosixPath(file).stem: (folder, file)
         for folder in (data, *map(data.inside, filter(is_resolution_folder, data.folders)))
@@ -87,10 +87,10 @@ def _images(data: Bundle, listing: Element | None) -> list[tuple[Bundle, str]]:
     }
     listed = [
         re.split(r"[/\\]", (element.text or "").strip())[-1].removesuffix(".jp2")
-        for element in (() if listing is None else listing.iter())
+        for element in root.iter()
         if element.tag.startswith(("IMAGE_FILE", "IMAGE_ID"))
     ]
-    return [found.get(stem, (data, f"{stem}.jp2")) for stem in listed or found]
+    return [found.get(stem, (data, f"{stem}.jp2")) for stem in listed or found if whole or stem in found]
 
 
 def _sun(tile: Element, name: str) -> dict[str, str]:

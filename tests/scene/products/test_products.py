@@ -324,6 +324,9 @@ def test_parts_of_a_sentinel_2_product_keep_its_metadata(tmp_path):
     finest, flat = next(product.rglob("R10m")), tmp_path / "flat"
     shutil.copytree(finest, flat)
     shutil.copy(product / "MTD_MSIL2A.xml", flat)
+    for band in list(flat.glob("*.jp2")):
+        band.with_name(band.name.replace("20240830", "20230830")).write_text("another date")
+    assert rsdehaze.info(finest.parents[1])["bands"] == rsdehaze.info(product)["bands"]
     for found in map(rsdehaze.info, (finest, flat)):
         assert (found["level"], found["level_certain"], found["advice"]) == ("sr", True, [])
         assert [(b["name"], b["offset"]) for b in found["bands"]] == [(n, -0.1) for n in ("B02", "B03", "B04", "B08")]
