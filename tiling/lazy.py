@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
@@ -23,6 +24,19 @@ def map_windows(
     layer = {(name, index): _task(function, array, window, shared) for index, window in enumerate(windows)}
     graph = _graph(name, layer, array, *shared)
     return [Delayed(key, graph, layer=name) for key in layer]
+
+
+def fetch_windows(array: da.Array, windows: Sequence[Window], sliceable: bool) -> list[Delayed]:
+    """The values of each window. A `sliceable` array comes straight from a store that reads part of a chunk cheaply."""
+    if not sliceable:
+        return map_windows(_values, array, windows)
+    # Optimised alone, a slice is fused with the read.
+    parts = (dask.optimize(array[:, *window.slices])[0] for window in windows)
+    return [map_windows(_values, part, [Window.whole(part.shape[-2:])])[0] for part in parts]
+
+
+def _values(values: np.ndarray, _window: Window) -> np.ndarray:
+    return values
 
 
 def map_tiles(

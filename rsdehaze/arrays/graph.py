@@ -21,7 +21,7 @@ from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.scene.sample import sample_windows
 from rsdehaze.scene.source import Scene
 from tiling.grid import Tile, Window, tiles
-from tiling.lazy import call, from_tiles, map_tiles, map_windows
+from tiling.lazy import call, fetch_windows, from_tiles, map_tiles
 from tiling.schedule import stream
 
 Verdict = tuple[Level, bool]
@@ -142,7 +142,7 @@ def run_passes(cube: Cube, dated: Sequence[Options]) -> tuple[Any, Scene, Choice
         call(
             partial(_survey_fetched, partial(survey, options=own), windows),
             lazy,
-            map_windows(_copy, planes[date], windows),
+            fetch_windows(planes[date], windows, sliceable=planes.name.startswith("open_rasterio")),
         )
         for date, own, lazy in zip(dates, dated, scenes, strict=True)
     ]
@@ -155,7 +155,3 @@ def run_passes(cube: Cube, dated: Sequence[Options]) -> tuple[Any, Scene, Choice
         for number, date in enumerate(dates)
     ]
     return da.stack(results).reshape(*planes.shape[:-3], count, *header.shape), scene, choice
-
-
-def _copy(values: np.ndarray, _window: Window) -> np.ndarray:
-    return values

@@ -189,3 +189,17 @@ def test_plot_shows_before_after_and_haze_from_a_reduced_copy():
     matplotlib.use("agg")
     before, after, haze = (axes.images[0].get_array() for axes in cube(hazy((200, 1700))).haze.plot().axes[:3])
     assert before.shape == after.shape == (67, 567, 3) and after.mean() < before.mean() and haze.mean() > 0.1
+
+
+def test_the_survey_of_a_file_opened_by_rioxarray_reads_only_its_windows(tmp_path, monkeypatch):
+    data = rioxarray.open_rasterio(write(tmp_path / "in.tif", np.tile(hazy((64, 250)), 24)), chunks=(-1, -1, 2000))
+    sizes, original = [], rioxarray._io.RasterioArrayWrapper._getitem
+
+    def counted(self, key):
+        values = original(self, key)
+        sizes.append(values.size)
+        return values
+
+    monkeypatch.setattr(rioxarray._io.RasterioArrayWrapper, "_getitem", counted)
+    rsdehaze.dehaze(data, "dcp").compute()
+    assert data.size < sum(sizes) < 1.5 * data.size
