@@ -4,6 +4,7 @@ import socket
 
 import numpy as np
 import pytest
+import rioxarray
 from distributed import Client, LocalCluster
 
 import rsdehaze
@@ -46,7 +47,7 @@ def test_an_active_client_runs_files_and_arrays(cluster, hazy_file, tmp_path):
     with Client(cluster):
         assert rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif")["settings"]["scheduler"]
         opened = rsdehaze.open_scene(hazy_file)
-        for data in (opened, opened.chunk(x=100).persist()):
+        for data in (opened, opened.chunk(x=100).persist(), rioxarray.open_rasterio(hazy_file, chunks=128)):
             assert difference(rsdehaze.dehaze(data).values, expected) <= 2
     assert np.array_equal(read(tmp_path / "out.tif"), expected)
 
