@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 
 import rsdehaze
 from rsdehaze.errors import SourceError, TargetError
