@@ -124,7 +124,7 @@ class Spread:
         outer = window.snapped((CELL, CELL))
         top, left, bottom, right = (edge // CELL for edge in outer)
         field = self._field[:, top : bottom + 2, left : left + round_up(right - left, SPREAD_RUN_CELLS) + 2]
-        # A matrix product across, then one pass down, is ten times faster than interpolate().
+        # A matrix product across, then one pass down, is eight times faster than interpolate().
         rows = (field.unfold(2, SPREAD_RUN_CELLS + 2, SPREAD_RUN_CELLS).contiguous() @ self._across).flatten(2)
         middle, slope = rows[:, 1:-1, None], rows.diff(dim=1)[:, :, None]
         result = rows.new_empty((len(rows), bottom - top, CELL, rows.shape[2]))
