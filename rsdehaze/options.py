@@ -14,6 +14,8 @@ PathOrUrl = str | PathLike[str]
 
 MOST_STRENGTH = 2.0
 MOST_WORKERS = 256
+# These say how tiles are run, and nothing about a scene or a result.
+RUN_OPTIONS = ("tile_size", "workers", "device")
 
 
 @dataclass(frozen=True)

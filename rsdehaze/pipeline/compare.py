@@ -9,13 +9,13 @@ from typing import Any
 
 from rsdehaze.errors import OptionError
 from rsdehaze.metrics.names import METRICS, pick_metrics
-from rsdehaze.options import Options
+from rsdehaze.options import RUN_OPTIONS, Options
 from rsdehaze.pipeline.files import Progress
 from rsdehaze.scene.scored import Scored
 from rsdehaze.scene.source import Scene
 
 FORMAT_VERSION = 1
-SCORING_OPTIONS = ("sensor", "bands", "level", "scale", "offset", "nodata", "tile_size", "workers", "device")
+SCORING_OPTIONS = ("sensor", "bands", "level", "scale", "offset", "nodata", *RUN_OPTIONS)
 
 
 def scoring_options(given: dict[str, Any]) -> Options:

@@ -14,7 +14,7 @@ from rsdehaze.errors import OptionError
 from rsdehaze.methods.haze import CLEAR, CORRECTED, TOO_THICK
 from rsdehaze.ops.cells import CELL
 from rsdehaze.pipeline.plan import Restored
-from rsdehaze.scene.area import to_map
+from rsdehaze.scene.area import polygons_in, to_map
 from rsdehaze.scene.gdal import environment
 from rsdehaze.scene.geojson import LONGITUDE_LATITUDE
 from rsdehaze.scene.header import Header
@@ -61,7 +61,7 @@ class Polygons:
         for kind, name in CLASS_NAMES.items():
             joined = shapely.union_all(self._parts[kind])
             joined = joined if self._within is None else joined.intersection(self._within)
-            polygons = [part for part in shapely.get_parts(joined.simplify(0).normalize()) if part.area > 0]
+            polygons = polygons_in(joined.simplify(0).normalize())
             features += [self._feature(name, polygon) for polygon in polygons]
         return {"type": "FeatureCollection", "generator": "rsdehaze", "features": features}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rsdehaze.errors import TargetError
-from rsdehaze.options import Options
+from rsdehaze.options import RUN_OPTIONS, Options
 from rsdehaze.scene.companions import companions
 from rsdehaze.scene.source import Scene
 from rsdehaze.version import __version__
@@ -16,7 +16,7 @@ from rsdehaze.version import __version__
 FORMAT_VERSION = 1
 FOLDER = ".rsdehaze"
 # These change how a job runs, not what it makes.
-NOT_SETTINGS = {"overwrite", "workers", "tile_size", "device", "scheduler"}
+NOT_SETTINGS = {"overwrite", "scheduler", *RUN_OPTIONS}
 FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rsdehaze.errors import RadiometryError, RsdehazeError
+from rsdehaze.errors import RsdehazeError
 from rsdehaze.metrics.picture import positions
-from rsdehaze.options import LEVELS, Options
+from rsdehaze.options import LEVELS, RUN_OPTIONS, Options
 from rsdehaze.pipeline.contenders import CIRCULAR, Contender
 from rsdehaze.pipeline.files import dehaze_file
 from rsdehaze.pipeline.measure import against_reference, naturalness
@@ -29,8 +29,6 @@ CLOUD_ON_HAZY_DATE, CLOUD_ON_CLEAR_DATE = 0.25, -0.1
 REFLECTANCE_RISES, PICTURE_RISES = (0.03, 0.06), (0.15, 0.3)
 # One step in 10000. A scene that changes by less is unchanged.
 UNCHANGED_PSNR = 80.0
-# These say nothing about a scene.
-RUN_OPTIONS = ("tile_size", "device", "workers")
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,7 @@ class Trial:
             hazy = Scored.of(scene, options)
             clear = hazy.counterpart(pair.clear, options)
             with clear.scene:
-                if mismatch := hazy.radiometry.level_mismatch(clear.radiometry, str(pair.clear)):
-                    raise RadiometryError(f"{mismatch}; use pairs of one level")
+                hazy.radiometry.refuse_other_level(clear.radiometry, str(pair.clear))
                 yield cls(pair, hazy, clear, metrics, keep_cloud, options)
 
     @property
@@ -101,7 +98,7 @@ class Trial:
         try:
             # The clear scene goes first, which also leaves imports and weights out of the timing.
             if with_clear:
-                own = {name: value for name, value in given.items() if self.clear.takes_options or name in RUN_OPTIONS}
+                own = {name: value for name, value in given.items() if self.clear.stored_alike or name in RUN_OPTIONS}
                 dehaze_file(self.pair.clear, target, **(own | keywords))
                 row["clear_psnr"] = min(UNCHANGED_PSNR, self._output(target, self.clear, ("psnr",))["psnr"])
             report = dehaze_file(self.pair.hazy, target, **(given | keywords))

@@ -77,6 +77,11 @@ def to_map(affine: Affine, points: np.ndarray) -> np.ndarray:
     return points @ matrix[:, :2].T + matrix[:, 2]
 
 
+def polygons_in(geometry: Any) -> list[shapely.Geometry]:
+    """Its parts, less points and lines."""
+    return [part for part in shapely.get_parts(geometry) if part.area > 0]
+
+
 def reprojected(geometry: Any, source: CRS, target: CRS) -> Any:
     if source == target:
         return geometry
@@ -135,7 +140,7 @@ def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> s
                 near if near.is_empty else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.crs)
             )
         inside = shapely.make_valid(shapely.transform(geometry, lambda points: to_map(~affine, points))) & scene
-        return shapely.union_all([part for part in shapely.get_parts(inside) if part.area > 0])
+        return shapely.union_all(polygons_in(inside))
     except (*GDAL_ERRORS, shapely.errors.GEOSException) as error:
         raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from None
 
@@ -188,7 +193,7 @@ def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
             parts = [shapely.box(left, bottom, right, top)]
         if not (np.abs(shapely.get_coordinates(parts)) < MOST_COORDINATE).all():
             raise ValueError
-        polygons = [part for part in shapely.get_parts(shapely.make_valid(parts)) if part.area > 0]
+        polygons = polygons_in(shapely.make_valid(parts))
         geometry = shapely.union_all(polygons)
         with environment():
             crs = CRS.from_user_input(crs) if crs else None

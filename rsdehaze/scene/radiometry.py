@@ -57,6 +57,10 @@ class Radiometry:
             return f"{name} is at level {other.level}, not {self.level}, so clear air counts as error"
         return None
 
+    def refuse_other_level(self, other: "Radiometry", name: str) -> None:
+        if mismatch := self.level_mismatch(other, name):
+            raise RadiometryError(f"{mismatch}; use pairs of one level")
+
     def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
         bands = replace(self.bands, bands=tuple(self.bands.bands[index] for index in indexes))
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))

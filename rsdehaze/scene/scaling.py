@@ -133,15 +133,22 @@ def reflectance_scaling(
     believed = has_scale and not scale_given and (stated_by or not bands.having("cirrus"))
     if not (has_offset or believed) and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
         counts = np.allclose((scales if stale else scaling.scales)[spectral], REFLECTANCE_SCALE)
-        # Floats have usually lost the offset, and other sensors never had it; but no haze lifts the cirrus band so.
-        if is_sentinel_2 and (counts or (in_range and bands.having("cirrus"))):
-            found_from = f"{scaling.found_from}, with the +1000 offset assumed"
-            advice = f"{OFFSET_DOUBT}; if it has none, pass --offset 0."
-            scaling = Scaling(scaling.scales, np.full(count, SENTINEL_2_OFFSET), found_from, (advice,))
-        elif (is_sentinel_2 and in_range) or (counts and bands.sensor is None):
-            scaling = replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
+        scaling = _with_offset_in_doubt(scaling, bands, counts, in_range)
 
     return scaling if _is_plausible(header, bands, tails, options, scaling, has_offset) else None
+
+
+def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, counts: bool, floats: bool) -> Scaling:
+    """No band rules out Sentinel-2's offset. `counts` are or were reflectance x 10000; `floats` are reflectance."""
+    is_sentinel_2 = bands.sensor == "sentinel-2"
+    # Floats have usually lost the offset, and other sensors never had it; but no haze lifts the cirrus band so.
+    if is_sentinel_2 and (counts or (floats and bands.having("cirrus"))):
+        found_from = f"{scaling.found_from}, with the +1000 offset assumed"
+        advice = f"{OFFSET_DOUBT}; if it has none, pass --offset 0."
+        return Scaling(scaling.scales, np.full(len(scaling.scales), SENTINEL_2_OFFSET), found_from, (advice,))
+    if (is_sentinel_2 and floats) or (counts and bands.sensor is None):
+        return replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
+    return scaling
 
 
 def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, options: Options) -> Scaling:

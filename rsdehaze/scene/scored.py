@@ -34,7 +34,7 @@ class Scored:
     """The bands of the first scene, for whose spectral ones `bands` stand."""
     white: float
     """The peak that this scene sets as a reference, in these units."""
-    takes_options: bool = True
+    stored_alike: bool = True
     """Whether what the user said of the first scene holds for this one."""
 
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rsdehaze.errors import RadiometryError, SourceError
+from rsdehaze.errors import SourceError
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
 from rsdehaze.ops.cells import pool
@@ -55,8 +55,7 @@ def read_real_pairs(table: Path, options: Options) -> list[tuple[Ground, Ground]
             radiometry = scene.survey(stated)[0]
             truth = Counterpart.open(pair.clear, scene.header, radiometry, stated)
             with truth.scene:
-                if mismatch := radiometry.level_mismatch(truth.radiometry, str(pair.clear)):
-                    raise RadiometryError(f"{mismatch}; use pairs of one level")
+                radiometry.refuse_other_level(truth.radiometry, str(pair.clear))
                 for window in _windows(scene):
                     hazy = _read(scene, radiometry, window, pair.columns.get("place") or pair.clear.stem)
                     pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
