@@ -14,10 +14,10 @@ import torch
 from scipy.stats import spearmanr
 
 import rsdehaze
+from rsdehaze.io.tables import read_pairs, read_table
 from rsdehaze.networks.physnet import Residual
 from rsdehaze.networks.weights import Weights
 from rsdehaze.options import Options
-from rsdehaze.scene.tables import read_pairs, read_table
 from rsdehaze.simulation.landscape import Painter
 from rsdehaze.training.examples import Simulated
 from rsdehaze.training.ground import generate

@@ -12,33 +12,33 @@ from rsdehaze.version import __version__
 if TYPE_CHECKING:
     from rsdehaze.arrays.api import dehaze, estimate_haze
     from rsdehaze.arrays.opening import open_scene
+    from rsdehaze.batch import batch
+    from rsdehaze.demo import landscape
+    from rsdehaze.evaluation.benchmark import benchmark
+    from rsdehaze.evaluation.compare import compare
+    from rsdehaze.evaluation.detections import detections
+    from rsdehaze.io.describe import info
     from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
     from rsdehaze.methods.haze import Haze
-    from rsdehaze.pipeline.batch import batch
-    from rsdehaze.pipeline.benchmark import benchmark
-    from rsdehaze.pipeline.compare import compare
-    from rsdehaze.pipeline.demo import landscape
-    from rsdehaze.pipeline.detections import detections
     from rsdehaze.pipeline.files import dehaze_file
-    from rsdehaze.pipeline.simulate import simulate
     from rsdehaze.report.document import Report
-    from rsdehaze.scene.describe import info
+    from rsdehaze.simulation.simulate import simulate
     from rsdehaze.training.run import train
 
 _HOMES = {
-    "batch": "pipeline.batch",
+    "batch": "batch",
     "dehaze_file": "pipeline.files",
-    "compare": "pipeline.compare",
-    "benchmark": "pipeline.benchmark",
-    "detections": "pipeline.detections",
-    "simulate": "pipeline.simulate",
+    "compare": "evaluation.compare",
+    "benchmark": "evaluation.benchmark",
+    "detections": "evaluation.detections",
+    "simulate": "simulation.simulate",
     "train": "training.run",
     "open_scene": "arrays.opening",
     "dehaze": "arrays.api",
     "estimate_haze": "arrays.api",
-    "landscape": "pipeline.demo",
+    "landscape": "demo",
     "Report": "report.document",
-    "info": "scene.describe",
+    "info": "io.describe",
     "Method": "methods.base",
     "Patch": "methods.base",
     "Restorer": "methods.base",

@@ -12,12 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rsdehaze.metrics import niqe
+from rsdehaze.evaluation.datasets import IMAGE_SUFFIXES
+from rsdehaze.evaluation.measure import Scored, niqe_patches
+from rsdehaze.evaluation.metrics import niqe
 from rsdehaze.options import Options
-from rsdehaze.pipeline.measure import niqe_patches
-from rsdehaze.scene.pair_folders import IMAGE_SUFFIXES
-from rsdehaze.scene.scored import Scored
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 
 SHARP = 0.75
 

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import xarray as xr
 
-from rsdehaze.arrays.cube import Cube
 from rsdehaze.arrays.graph import run_passes
 from rsdehaze.arrays.opening import refuse_mixed_scaling
 from rsdehaze.errors import OptionError, SourceError
+from rsdehaze.io.cube import Cube
 from rsdehaze.methods.haze import TOO_THICK
 from rsdehaze.options import Options
 from rsdehaze.pipeline.layers import CLASS_MEANINGS

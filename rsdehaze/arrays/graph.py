@@ -10,16 +10,16 @@ import dask.array as da
 import numpy as np
 from dask.graph_manipulation import bind
 
-from rsdehaze.arrays.cube import Cube
 from rsdehaze.arrays.opening import announce, scene_behind
 from rsdehaze.arrays.source import ArraySource, header_with_mask, planes_of
+from rsdehaze.io.cube import Cube
 from rsdehaze.ops.device import device_queue
 from rsdehaze.options import Level, Options
 from rsdehaze.pipeline.layers import layer_names, layers
 from rsdehaze.pipeline.plan import Choice, Plan
 from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.scene.sample import sample_windows
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tiling.grid import Tile, Window, tiles
 from tiling.lazy import call, fetch_windows, from_tiles, map_tiles
 from tiling.schedule import stream

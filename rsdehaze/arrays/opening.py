@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 from rioxarray.rioxarray import affine_to_coords
 
-from rsdehaze.arrays.cube import VALID_COORDINATE, Cube
-from rsdehaze.arrays.labels import SCALING_ATTRIBUTES
 from rsdehaze.errors import OptionError
+from rsdehaze.io.cube import VALID_COORDINATE, Cube
+from rsdehaze.io.labels import SCALING_ATTRIBUTES
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.scene.radiometry import ESTIMATE_TAG, LEVEL_ADVICE, LEVEL_TAG, Radiometry
 from rsdehaze.scene.scaling import GIVEN_TAG
+from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.sensors import SENSOR_TAG
-from rsdehaze.scene.source import Scene
 from tiling.grid import Window, tiles
 from tiling.lazy import from_tiles
 

@@ -11,14 +11,14 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from rsdehaze.arrays.api import understand
-from rsdehaze.arrays.labels import spatial_dims
 from rsdehaze.arrays.source import ArraySource, header_with_mask, planes_of
 from rsdehaze.errors import OptionError
+from rsdehaze.io.describe import describe_scene
+from rsdehaze.io.labels import spatial_dims
 from rsdehaze.pipeline.layers import layers
 from rsdehaze.pipeline.plan import Choice, Plan
 from rsdehaze.report.preview import Preview, Stretch
-from rsdehaze.scene.describe import describe_scene
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tiling.grid import Window
 
 MOST_SIDE = 800

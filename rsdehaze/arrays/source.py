@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rsdehaze.arrays.cube import Cube
 from rsdehaze.arrays.opening import refuse_mixed_scaling
 from rsdehaze.errors import SourceError
+from rsdehaze.io.cube import Cube
 from rsdehaze.options import Options
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tiling.grid import Window
 
 

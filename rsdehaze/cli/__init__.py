@@ -2,17 +2,10 @@
 
 import click
 
-from rsdehaze.cli.batch import batch
-from rsdehaze.cli.benchmark import benchmark
-from rsdehaze.cli.compare import compare
-from rsdehaze.cli.demo import demo
-from rsdehaze.cli.detections import detections
-from rsdehaze.cli.info import info
-from rsdehaze.cli.methods import methods
+from rsdehaze.cli.dehazing import batch, demo, info, methods, run
+from rsdehaze.cli.evaluation import benchmark, compare, detections
 from rsdehaze.cli.process import run_process
-from rsdehaze.cli.run import run
-from rsdehaze.cli.simulate import simulate
-from rsdehaze.cli.train import train
+from rsdehaze.cli.training import simulate, train
 from rsdehaze.version import __version__
 
 

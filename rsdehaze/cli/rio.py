@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from rsdehaze.cli.run import run
+from rsdehaze.cli.dehazing import run
 
 dehaze = copy(run)
 dehaze.name = "dehaze"

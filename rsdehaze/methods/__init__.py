@@ -1,1 +1,1 @@
-"""One file per method, behind the protocol in `base`."""
+"""The ways to remove haze, behind the protocol in `base`."""

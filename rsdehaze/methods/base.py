@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
+from rsdehaze.io.counterpart import Counterpart
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Cells, floats, pool, strips
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, RED_UM, Radiometry
 from rsdehaze.scene.sample import MOST_VALUES_PER_BAND
 from rsdehaze.scene.validity import Pixels
 from tiling.grid import Window, split
@@ -210,3 +210,17 @@ class Method:
                 raise OptionError(f"{name}'s {key} must be {wanted}, not {value!r}")
             values[item.name] = kind(parsed)
         return cls(**values)
+
+
+COLOURS_UM = {"red": RED_UM, "green": GREEN_UM, "blue": BLUE_UM}
+
+
+def colour_bands(method: str, header: Header, bands: BandSet, *colours: str) -> list[int]:
+    """The band of each colour; by default red, green and blue."""
+    found = {colour: bands.nearest(COLOURS_UM[colour]) for colour in colours or COLOURS_UM}
+    if missing := [colour for colour, index in found.items() if index is None]:
+        raise MethodError(
+            f"{method} needs the bands {', '.join(found)}, but none of {header.name} is known to be "
+            f"{' or '.join(missing)}; name them with --bands or --sensor, or use --method dcp"
+        )
+    return [index for index in found.values() if index is not None]

@@ -11,8 +11,7 @@ from torch import Tensor
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter, side_by_side
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import CELL, Cells
-from rsdehaze.ops.summary import Summary, quantiles
+from rsdehaze.ops.cells import CELL, Cells, Summary, quantiles
 from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
 
 # The darkest ground of a 40 px window seldom passes these under a clear sky.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rsdehaze.methods.base import Patch, Restorer, Survey
 from rsdehaze.methods.haze import Haze
-from rsdehaze.ops.summary import quantiles
+from rsdehaze.ops.cells import quantiles
 
 # Below the first pixel size a window is smaller than a building; from the second it spans a street block.
 PIXEL_SIZE_RANGE_M = (0.15, 1.5)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter, side_by_side
-from rsdehaze.methods.path_radiance import subtract
+from rsdehaze.methods.baselines.subtraction import subtract
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import CELL, Cells, Spread, pool, strips
 from rsdehaze.ops.curves import band_quantiles, look_up

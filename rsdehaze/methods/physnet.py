@@ -13,9 +13,8 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.haze import Haze
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
-from rsdehaze.ops.cells import CELL, Cells
+from rsdehaze.ops.cells import CELL, Cells, Summary
 from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep
-from rsdehaze.ops.summary import Summary
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header

@@ -1,11 +1,11 @@
-"""Methods by name. Each is imported only when it is used."""
+"""Methods by name, built in or registered by other packages. Each is imported only when it is used."""
 
+from contextlib import suppress
 from dataclasses import fields
 from pkgutil import resolve_name
 from typing import Any
 
-from rsdehaze.errors import MethodError, OptionError
-from rsdehaze.methods import plugins
+from rsdehaze.errors import MethodError, OptionError, one_line
 from rsdehaze.methods.base import METHOD_OPTIONS, Method
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
@@ -13,29 +13,29 @@ from rsdehaze.scene.bands import BandSet
 BUILT_IN = {
     "physnet": "rsdehaze.methods.physnet:Physnet",
     "dcp": "rsdehaze.methods.dcp:BandwiseDarkChannel",
-    "dcp-he": "rsdehaze.methods.dcp_he:HeDarkChannel",
-    "htm": "rsdehaze.methods.htm:HazeThicknessMap",
-    "hot": "rsdehaze.methods.hot:HazeOptimizedTransform",
-    "dos": "rsdehaze.methods.dos:DarkObjectSubtraction",
-    "cirrus": "rsdehaze.methods.cirrus:CirrusCorrection",
-    "cap": "rsdehaze.methods.cap:ColourAttenuation",
-    "haze-lines": "rsdehaze.methods.haze_lines:HazeLines",
+    "dcp-he": "rsdehaze.methods.baselines.priors:HeDarkChannel",
+    "htm": "rsdehaze.methods.baselines.subtraction:HazeThicknessMap",
+    "hot": "rsdehaze.methods.baselines.subtraction:HazeOptimizedTransform",
+    "dos": "rsdehaze.methods.baselines.subtraction:DarkObjectSubtraction",
+    "cirrus": "rsdehaze.methods.baselines.subtraction:CirrusCorrection",
+    "cap": "rsdehaze.methods.baselines.priors:ColourAttenuation",
+    "haze-lines": "rsdehaze.methods.baselines.priors:HazeLines",
     "match": "rsdehaze.methods.match:Match",
-    "equalize": "rsdehaze.methods.equalize:Equalize",
-    "clahe": "rsdehaze.methods.clahe:Clahe",
-    "aclahe": "rsdehaze.methods.clahe:AdaptiveClahe",
-    "ssr": "rsdehaze.methods.retinex:SingleScaleRetinex",
-    "msr": "rsdehaze.methods.retinex:MultiScaleRetinex",
-    "msrcr": "rsdehaze.methods.retinex:ColourRestoringRetinex",
-    "homomorphic": "rsdehaze.methods.homomorphic:Homomorphic",
-    "white-balance": "rsdehaze.methods.white_balance:WhiteBalance",
-    "weather": "rsdehaze.methods.weather:Weather",
-    "aodnet": "rsdehaze.methods.classic_networks:AodNet",
-    "dehazenet": "rsdehaze.methods.classic_networks:DehazeNet",
-    "mscnn": "rsdehaze.methods.classic_networks:Mscnn",
+    "equalize": "rsdehaze.methods.enhance.histogram:Equalize",
+    "clahe": "rsdehaze.methods.enhance.histogram:Clahe",
+    "aclahe": "rsdehaze.methods.enhance.histogram:AdaptiveClahe",
+    "ssr": "rsdehaze.methods.enhance.retinex:SingleScaleRetinex",
+    "msr": "rsdehaze.methods.enhance.retinex:MultiScaleRetinex",
+    "msrcr": "rsdehaze.methods.enhance.retinex:ColourRestoringRetinex",
+    "homomorphic": "rsdehaze.methods.enhance.retinex:Homomorphic",
+    "white-balance": "rsdehaze.methods.enhance.weather:WhiteBalance",
+    "weather": "rsdehaze.methods.enhance.weather:Weather",
+    "aodnet": "rsdehaze.methods.baselines.networks:AodNet",
+    "dehazenet": "rsdehaze.methods.baselines.networks:DehazeNet",
+    "mscnn": "rsdehaze.methods.baselines.networks:Mscnn",
 }
 # Kept apart, since it cannot run without a model: whatever goes through every built-in method leaves it out.
-OWN_MODEL = {"model": "rsdehaze.methods.own_model:OwnModel"}
+OWN_MODEL = {"model": "rsdehaze.methods.model:OwnModel"}
 AUTO_SUMMARY = "physnet where the bands' wavelengths are known, otherwise dcp; model, if one is given"
 
 
@@ -45,12 +45,12 @@ def method_class(name: str) -> type[Method]:
     if name not in (installed := _plug_ins()):
         known = ", ".join(["auto", *BUILT_IN, *OWN_MODEL, *installed])
         raise MethodError(f"there is no method {name!r}; choose from {known}")
-    return plugins.load(name, installed[name])
+    return load_plugin(name, installed[name])
 
 
 def _plug_ins() -> dict[str, list[str]]:
     """A plug-in cannot take the place of a built-in method."""
-    return {name: paths for name, paths in plugins.installed().items() if name not in ("auto", *BUILT_IN, *OWN_MODEL)}
+    return {name: paths for name, paths in installed_plugins().items() if name not in ("auto", *BUILT_IN, *OWN_MODEL)}
 
 
 def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
@@ -89,3 +89,32 @@ def _description(name: str, summary: str, kind: type[Method] = Method) -> dict[s
         "parameters": {item.name: item.default for item in fields(kind)},
         "help": {item.name: item.metadata.get("help", "") for item in fields(kind)},
     }
+
+
+GROUP = "rsdehaze.methods"
+
+
+def installed_plugins() -> dict[str, list[str]]:
+    """The `module:Class` paths registered under each name. Reads every installed package's metadata."""
+    from importlib.metadata import distributions
+
+    paths: dict[str, set[str]] = {}
+    for package in distributions():
+        with suppress(TypeError, ValueError):  # entry_points() would give up at the first damaged package
+            for point in package.entry_points.select(group=GROUP):
+                paths.setdefault(point.name, set()).add(point.value)
+    return {name: sorted(paths[name]) for name in sorted(paths)}
+
+
+def load_plugin(name: str, paths: list[str]) -> type[Method]:
+    if len(paths) > 1:
+        raise MethodError(f"several plug-ins are called {name} ({', '.join(paths)}); uninstall all but one")
+    try:
+        kind = resolve_name(paths[0].partition("[")[0].strip())
+    except (Exception, SystemExit) as error:  # importing another package may do anything
+        raise MethodError(f"the plug-in {name} ({paths[0]}) failed to load: {one_line(error)}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise MethodError(f"the plug-in {name} ({paths[0]}) must be a subclass of rsdehaze.Method")
+    if plain := [item.name for item in fields(kind) if "choices" not in item.metadata]:
+        raise MethodError(f"the plug-in {name} ({paths[0]}) must declare {plain[0]} with rsdehaze.parameter")
+    return kind

@@ -29,9 +29,8 @@ from rsdehaze.networks.slots import (
     TYPICAL_DARKEST,
     TYPICAL_SPREAD,
 )
-from rsdehaze.ops.cells import Cells
+from rsdehaze.ops.cells import Cells, Summary
 from rsdehaze.ops.filters import smooth
-from rsdehaze.ops.summary import Summary
 from tiling.grid import round_up
 
 WIDTHS = (48, 24, 48, 72)

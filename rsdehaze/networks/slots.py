@@ -1,4 +1,4 @@
-"""The reference bands that networks read, and how a scene's bands map onto them."""
+"""The reference bands that networks read, how a scene's bands map onto them, and how they look as a picture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,3 +64,19 @@ class Batch:
     opacity: Tensor
     level: Tensor
     one_scene: Tensor
+
+
+RGB = [RED, GREEN, BLUE]
+# The reflectance shown as white. Ground is far brighter beyond the red edge.
+RED_EDGE_UM, WHITES = (0.68, 0.78), (0.4, 1.0)
+# What a clear sky adds at 0.49 um at the top of the atmosphere; it falls as the fourth power of wavelength.
+RAYLEIGH_BLUE = 0.065
+
+
+def black_and_span(level: str, wavelengths_um: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """(band, 1, 1) terms of picture = (working units - black) / span."""
+    wavelengths = np.array(wavelengths_um)
+    black = RAYLEIGH_BLUE * (wavelengths / 0.49) ** -4 * (level == "toa")
+    span = np.ones(len(wavelengths)) if level == "display" else np.interp(wavelengths, RED_EDGE_UM, WHITES)
+    terms = torch.tensor(np.array([black, span]), dtype=torch.float32)[..., None, None]
+    return terms[0], terms[1]

@@ -1,9 +1,10 @@
-"""Window filters. Windows are square, and stop at the image's edge."""
+"""Window filters, and filling invalid pixels with them. Windows are square, and stop at the image's edge."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.functional import pad
 
 TINY_WEIGHT = 1e-6
@@ -80,3 +81,19 @@ def valid_minimum(image: Tensor, weight: Tensor, radius: int, over_bands: bool =
     """The window minimum of the values whose weight is not zero; 0 where there is none."""
     image = torch.where(weight > 0, image, torch.inf)
     return minimum(image.amin(-3, keepdim=True) if over_bands else image, radius).nan_to_num(posinf=0)
+
+
+def fill_nearby(image: Tensor, weight: Tensor, radius: int, fallback: Tensor) -> Tensor:
+    """The mean of the valid pixels within `radius`, or `fallback` where there is none."""
+    total = box_sum(weight, radius)
+    mean = (box_sum(image * weight, radius) + fallback * TINY_WEIGHT) / (total + TINY_WEIGHT)
+    return torch.where(weight > 0, image, mean)
+
+
+def fill_all(image: Tensor, weight: Tensor, fallback: Tensor) -> Tensor:
+    """Fill from ever coarser means of the (band, row, column) image, however far the nearest valid pixel is."""
+    if image.shape[-2:] == (1, 1):
+        return torch.where(weight > 0, image, fallback)
+    total, share = (functional.avg_pool2d(part, 2, ceil_mode=True) for part in (image * weight, weight))
+    coarser = fill_all(total / share.clamp_min(TINY_WEIGHT), (share > 0).float(), fallback)
+    return torch.where(weight > 0, image, functional.interpolate(coarser[None], image.shape[-2:], mode="bilinear")[0])

@@ -8,11 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rsdehaze.io.staging import geotiff_path, staged
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.pipeline.schedulers import scheduler_for
 from rsdehaze.report.document import Report
-from rsdehaze.scene.source import Scene
-from rsdehaze.scene.staging import geotiff_path, staged
+from rsdehaze.scene.scene import Scene
 
 Progress = Callable[[int, int], None]
 
@@ -43,7 +43,7 @@ def dehaze_parsed(
         scene = stack.enter_context(Scene.open(source, parsed))
         area = None
         if parsed.aoi is not None:
-            from rsdehaze.scene.area import find_area
+            from rsdehaze.io.area import find_area
 
             area = find_area(parsed.aoi, parsed.aoi_crs, scene.header)
         draft = stack.enter_context(staged(path, _inputs(scene, parsed), parsed.overwrite))

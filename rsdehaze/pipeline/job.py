@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from rsdehaze.io.counterpart import Counterpart
 from rsdehaze.ops.device import device_queue
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import Options
 from rsdehaze.pipeline.layers import layers
 from rsdehaze.pipeline.plan import Choice, Plan, Restored
-from rsdehaze.pipeline.tally import Record, Recorder
-from rsdehaze.scene.counterpart import Counterpart
+from rsdehaze.report.gather import Record, Recorder
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Pixels
 from tiling.grid import Tile, Window
 
 if TYPE_CHECKING:
-    from rsdehaze.scene.area import Area
+    from rsdehaze.io.area import Area
 
 Block = tuple[np.ndarray, np.ndarray | None]
 """Values, and the mask if their file has one."""

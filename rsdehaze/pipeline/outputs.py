@@ -6,14 +6,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from rsdehaze.io.gdal import SIDE_TAG
+from rsdehaze.io.geotiff import Layout, geotiff
+from rsdehaze.io.staging import beside
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job, TileOutput
 from rsdehaze.pipeline.layers import layers_header
-from rsdehaze.scene.companions import beside
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.layout import Layout
-from rsdehaze.scene.products.glance import SIDE_TAG
-from rsdehaze.scene.writer import geotiff
 from tiling.grid import Window
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import MethodError
+from rsdehaze.io.counterpart import Counterpart
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.dcp import BandwiseDarkChannel
 from rsdehaze.methods.fine_pixels import smooth_by_metres
@@ -20,7 +21,6 @@ from rsdehaze.ops.device import choose_device, tile_settings
 from rsdehaze.ops.encode import rewrite, to_stored, towards
 from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.counterpart import Counterpart
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import LEVEL_TAG, Radiometry
 from rsdehaze.scene.validity import Pixels

@@ -11,12 +11,12 @@ from rasterio.features import shapes
 from rasterio.warp import transform_geom
 
 from rsdehaze.errors import OptionError
+from rsdehaze.io.area import polygons_in, to_map
+from rsdehaze.io.gdal import environment
+from rsdehaze.io.geojson import LONGITUDE_LATITUDE
 from rsdehaze.methods.haze import CLEAR, CORRECTED, TOO_THICK
 from rsdehaze.ops.cells import CELL
 from rsdehaze.pipeline.plan import Restored
-from rsdehaze.scene.area import polygons_in, to_map
-from rsdehaze.scene.gdal import environment
-from rsdehaze.scene.geojson import LONGITUDE_LATITUDE
 from rsdehaze.scene.header import Header
 
 CLASS_NAMES = {CORRECTED: "hazy", TOO_THICK: "unrecoverable"}

@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from rsdehaze.io.describe import describe_scene
+from rsdehaze.io.geotiff import Layout
 from rsdehaze.ops.device import choose_device
 from rsdehaze.pipeline.job import Job, TileOutput
 from rsdehaze.pipeline.outputs import open_outputs, output_header
 from rsdehaze.pipeline.schedulers import Scheduler
-from rsdehaze.pipeline.tally import Tally
 from rsdehaze.pipeline.tile_size import default_tile_size
 from rsdehaze.report.document import FORMAT_VERSION, Report
-from rsdehaze.scene.describe import describe_scene
-from rsdehaze.scene.layout import Layout
+from rsdehaze.report.gather import Tally
 from rsdehaze.version import __version__
 from tiling.grid import Window, split
 

@@ -9,10 +9,23 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-from rsdehaze.report import charts, pictures
-from rsdehaze.report.pictures import Map
-from rsdehaze.report.preview import TOO_THICK, Preview, Stretch, colour_bands, spectral_bands
-from rsdehaze.report.reading import UNITS, Data, against_reference, findings, percent
+from rsdehaze.report import charts
+from rsdehaze.report.document import UNITS, Data, against_reference, findings, percent
+from rsdehaze.report.preview import (
+    ANGLE_RAMP,
+    HAZE_RAMP,
+    TOO_THICK,
+    UNCERTAINTY_RAMP,
+    Map,
+    Preview,
+    Stretch,
+    colour_bands,
+    coloured,
+    exact,
+    photo,
+    ramp_top,
+    spectral_bands,
+)
 from tiling.grid import Shape, Window
 
 # A longer, thinner picture is stretched to this ratio, or it could not be seen.
@@ -157,7 +170,7 @@ def _shown(data: Data, preview: Preview, other: str) -> dict[str, Any]:
     scene = data["scene"]
     spectral = [band for band in scene["bands"] if band["role"] == "spectral"]
     stretch, region = Stretch.fit(preview, scene), preview.region or Window.whole(preview.amount.shape)
-    encode = pictures.exact if preview.amount.size <= EXACT_PIXELS else pictures.photo
+    encode = exact if preview.amount.size <= EXACT_PIXELS else photo
     names = [spectral[band]["name"] for band in dict.fromkeys(colour_bands(scene))]
     rows, columns = region.shape
     caption = f"One stretch for both, of {'the bands' if len(names) == 3 else 'the band'} {', '.join(names)}."
@@ -197,7 +210,7 @@ def _detail(preview: Preview, stretch: Stretch, region: Window) -> dict[str, Any
     same = np.array_equal(detail.before, detail.after, equal_nan=True)
     return {
         "images": {
-            label: pictures.exact(stretch.colours(image))
+            label: exact(stretch.colours(image))
             for label, image in (("Before", detail.before), ("After", detail.after))
         },
         "aspect": _aspect(window.shape),
@@ -211,17 +224,17 @@ def _haze_maps(data: Data, preview: Preview) -> list[Map]:
     method, estimator = data["settings"]["method"], data["haze"]["estimated_by"]
     amount, uncertainty = Map("Haze", "No estimate was made."), Map("Uncertainty", f"{method} gives no uncertainty.")
     if np.isfinite(preview.amount).any():
-        top, thick = min(1, pictures.ramp_top(preview.amount, 0.3)), preview.classes == TOO_THICK
+        top, thick = min(1, ramp_top(preview.amount, 0.3)), preview.classes == TOO_THICK
         caption = "1 \N{MINUS SIGN} transmission, in the band that haze affects most."
         caption += " Red is too thick to recover." * bool(thick.any())
         caption += f" Estimated by {estimator}, since {method} maps none." * (estimator not in (method, None))
-        uri = pictures.coloured(preview.amount, pictures.HAZE_RAMP, top, thick)
-        amount = Map("Haze", caption, uri, pictures.HAZE_RAMP, f"{top:g}")
+        uri = coloured(preview.amount, HAZE_RAMP, top, thick)
+        amount = Map("Haze", caption, uri, HAZE_RAMP, f"{top:g}")
     if np.isfinite(preview.uncertainty).any():
-        top = pictures.ramp_top(preview.uncertainty, 1e-3)
+        top = ramp_top(preview.uncertainty, 1e-3)
         caption = f"The error that the method expects of itself ({UNITS[data['scene']['level']]})."
-        uri = pictures.coloured(preview.uncertainty, pictures.UNCERTAINTY_RAMP, top)
-        uncertainty = Map("Uncertainty", caption, uri, pictures.UNCERTAINTY_RAMP, f"{top:g}")
+        uri = coloured(preview.uncertainty, UNCERTAINTY_RAMP, top)
+        uncertainty = Map("Uncertainty", caption, uri, UNCERTAINTY_RAMP, f"{top:g}")
     return [amount, uncertainty]
 
 
@@ -236,8 +249,8 @@ def _angle_maps(preview: Preview, other: str, bands: int) -> list[Map]:
             (f"SAM {when}", f"The angle between the {what} and the {other}.")
             for when, what in (("before", "input"), ("after", "output"))
         ]
-    top = pictures.ramp_top(preview.angles, 1)
+    top = ramp_top(preview.angles, 1)
     return [
-        Map(title, caption, pictures.coloured(angles, pictures.ANGLE_RAMP, top), pictures.ANGLE_RAMP, f"{top:g}°")
+        Map(title, caption, coloured(angles, ANGLE_RAMP, top), ANGLE_RAMP, f"{top:g}°")
         for (title, caption), angles in zip(labels, preview.angles, strict=True)
     ]

@@ -1,1 +1,1 @@
-"""Files as lazy scenes with bands, radiometry and a validity mask; and the writer. No torch here."""
+"""What a scene is: its grid, bands, radiometry and valid pixels. No files and no torch."""

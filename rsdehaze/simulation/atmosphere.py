@@ -17,8 +17,7 @@ from rsdehaze.errors import OptionError
 from rsdehaze.ops.cells import CELL, Spread, pool
 from rsdehaze.ops.filters import smooth, smoothstep
 from rsdehaze.simulation.fields import grain, log_uniform
-from rsdehaze.simulation.layers import LAYERS, Layer
-from rsdehaze.simulation.veil import VEILS, Veil
+from rsdehaze.simulation.layers import LAYERS, VEILS, Layer, Veil
 from tiling.grid import Window
 
 KINDS = (*LAYERS, *VEILS)

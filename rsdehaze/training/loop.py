@@ -1,7 +1,7 @@
 """The optimisation, with checkpoints. Every random choice follows from the seed and the step, so a resume is exact."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -12,14 +12,50 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from rsdehaze.training.examples import Draw, draw_batch
-from rsdehaze.training.muon import Muon
+
+MOMENTUM = 0.95
+# The paper's quintic, which pushes every singular value towards 1.
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 5
+# The size of a typical Adam update, so that both optimisers take the same learning rate.
+ADAM_RMS = 0.2
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrix = matrix / matrix.norm().clamp_min(1e-7)
+    for _ in range(ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al. 2024): momentum, with each matrix's update made nearly orthogonal.
+
+    torch's own works in bfloat16, which on most CPUs takes twice as long as the rest of a training step.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, lr: float = 1e-3) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            update = orthogonalised(weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update, alpha=group["lr"] * ADAM_RMS * max(weight.shape) ** 0.5)
+
 
 # Each module has prepare(batch), loss(network, prepared), and a RECIPE of steps, batch size and learning rate.
 OBJECTIVES = {
-    "physnet": "rsdehaze.training.physnet_loss",
-    "aodnet": "rsdehaze.training.classic_loss",
-    "dehazenet": "rsdehaze.training.classic_loss",
-    "mscnn": "rsdehaze.training.classic_loss",
+    "physnet": "rsdehaze.training.physnet_task",
+    "aodnet": "rsdehaze.training.classic_task",
+    "dehazenet": "rsdehaze.training.classic_task",
+    "mscnn": "rsdehaze.training.classic_task",
 }
 CROP_PX = 128
 # Every fifth batch has crops twice as wide, so that the network also meets cells far from any edge.

@@ -13,11 +13,11 @@ import safetensors
 import safetensors.torch
 
 from rsdehaze.errors import OptionError, SourceError, TargetError
+from rsdehaze.io.staging import staged
 from rsdehaze.networks.slots import SLOTS
 from rsdehaze.networks.weights import Weights, new_network, serialise
 from rsdehaze.ops.device import choose_device
 from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.scene.staging import staged
 from rsdehaze.training.examples import Draw, Paired, Simulated
 from rsdehaze.training.ground import generate
 from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 
 from rsdehaze.errors import SourceError
+from rsdehaze.evaluation.datasets import HAZE_LEVELS
+from rsdehaze.io.counterpart import Counterpart
+from rsdehaze.io.tables import read_pairs, read_table
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
-from rsdehaze.ops.cells import pool
-from rsdehaze.ops.summary import Summary
+from rsdehaze.ops.cells import Summary, pool
 from rsdehaze.options import Options
-from rsdehaze.scene.counterpart import Counterpart
-from rsdehaze.scene.pair_folders import HAZE_LEVELS
 from rsdehaze.scene.radiometry import Radiometry
-from rsdehaze.scene.source import Scene
-from rsdehaze.scene.tables import read_pairs, read_table
+from rsdehaze.scene.scene import Scene
 from rsdehaze.simulation.sky import ClearSky, per_band
 from rsdehaze.training.ground import Ground
 from tiling.grid import Window

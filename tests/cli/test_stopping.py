@@ -30,7 +30,7 @@ def signalling(*arguments, **keywords):
 setattr(owner, name, signalling)
 main()
 """
-WRITING = ("rsdehaze.scene.writer", "_write")
+WRITING = ("rsdehaze.io.geotiff", "_write")
 MOVING = ("pathlib.Path", "replace")
 
 
@@ -52,7 +52,7 @@ def assert_interrupted(result):
     [
         (signal.SIGINT, WRITING),
         (signal.SIGTERM, WRITING),
-        (signal.SIGHUP, ("rsdehaze.scene.staging", "FileLock")),
+        (signal.SIGHUP, ("rsdehaze.io.staging", "FileLock")),
     ],
 )
 def test_a_signal_cannot_be_swallowed(hazy_file, tmp_path, sent, function):

@@ -11,7 +11,7 @@ import rsdehaze
 from rsdehaze.methods.registry import BUILT_IN, method_class
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tests.support import NAMES, TRANSFORM, clear, difference, hazy, run, write
 from tiling.grid import Window
 

@@ -12,12 +12,12 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 import rsdehaze
-from rsdehaze.methods.own_model import OwnModel
+from rsdehaze.methods.model import OwnModel
 from rsdehaze.networks import outside
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job
 from rsdehaze.scene.bands import Band, BandSet
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tests.support import NAMES, TRANSFORM, dehazed, difference, hazy, invoke, run, write
 from tiling.grid import Window
 

@@ -93,7 +93,7 @@ def test_damaged_package_metadata_hides_no_other_method(install, tmp_path):
 
 
 def test_built_in_methods_never_look_for_plug_ins(hazy_file, monkeypatch):
-    monkeypatch.setattr("rsdehaze.methods.plugins.installed", lambda: pytest.fail("looked for plug-ins"))
+    monkeypatch.setattr("rsdehaze.methods.registry.installed_plugins", lambda: pytest.fail("looked for plug-ins"))
     assert run(hazy_file, "auto").any()
 
 

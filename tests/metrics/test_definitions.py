@@ -13,9 +13,9 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torchmetrics.functional import image as theirs
 
 import rsdehaze
-from rsdehaze.metrics import niqe
-from rsdehaze.metrics.ciede2000 import ciede2000
-from rsdehaze.metrics.intervals import interval
+from rsdehaze.evaluation.metrics import niqe
+from rsdehaze.evaluation.metrics.colour import ciede2000
+from rsdehaze.evaluation.summary import interval
 from tests.support import clear, hazy, picture, write
 
 WINDOW = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}

@@ -8,7 +8,7 @@ from rasterio.transform import Affine
 
 import rsdehaze
 from rsdehaze import RsdehazeError, compare
-from rsdehaze.metrics.names import SCORES
+from rsdehaze.evaluation.metrics.names import SCORES
 from tests.support import NAMES, TRANSFORM, clear, hazy, invoke, moved, picture, write
 
 UNNAMED = {"names": None, "scale": None}

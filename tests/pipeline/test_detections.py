@@ -11,7 +11,7 @@ from rasterio.warp import transform_geom
 from shapely import affinity
 
 import rsdehaze
-from rsdehaze.metrics import detection
+from rsdehaze.evaluation.metrics import detection
 from tests.support import invoke
 
 

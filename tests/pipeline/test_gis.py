@@ -20,10 +20,10 @@ from rio_cogeo.cogeo import cog_validate
 
 import rsdehaze
 from rsdehaze.errors import OptionError, SourceError
-from rsdehaze.scene.area import find_area
-from rsdehaze.scene.gdal import cause
+from rsdehaze.io.area import find_area
+from rsdehaze.io.gdal import cause
+from rsdehaze.io.raster import Raster
 from rsdehaze.scene.header import BandHeader, Header
-from rsdehaze.scene.raster import Raster
 from tests.support import NAMES, TRANSFORM, clear, difference, hazy, invoke, moved, read, run, veiled, write
 
 BOUNDS = (500_300, 4_998_500, 501_500, 4_999_600)

@@ -7,7 +7,7 @@ import torch
 
 import rsdehaze
 from rsdehaze.errors import MethodError, SourceError
-from rsdehaze.metrics.spectral import spectral_scores, spectral_sums
+from rsdehaze.evaluation.metrics.spectral import spectral_scores, spectral_sums
 from tests.support import NAMES, TRANSFORM, clear, hazy, moved, read, veiled, write
 
 

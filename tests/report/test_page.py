@@ -14,12 +14,12 @@ from PIL import Image
 
 import rsdehaze
 from rsdehaze.methods import haze
-from rsdehaze.methods.dcp_he import HeDarkChannel
+from rsdehaze.methods.baselines.priors import HeDarkChannel
 from rsdehaze.options import Options
 from rsdehaze.pipeline.job import Job
-from rsdehaze.pipeline.tally import Recorder, Tally
 from rsdehaze.report import charts, preview
-from rsdehaze.scene.source import Scene
+from rsdehaze.report.gather import Recorder, Tally
+from rsdehaze.scene.scene import Scene
 from tests.support import clear, hazy, read, veiled, write
 from tiling.grid import Window, split
 

@@ -6,7 +6,7 @@ from rasterio.crs import CRS
 from rasterio.transform import Affine
 from rasterio.warp import calculate_default_transform
 
-from rsdehaze.scene import aligned
+from rsdehaze.io import regrid as aligned
 from rsdehaze.scene.header import BandHeader, Header
 from tests.support import TRANSFORM, clear, moved
 from tiling.grid import Window

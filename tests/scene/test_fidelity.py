@@ -9,9 +9,9 @@ from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
 import rsdehaze
+from rsdehaze.io.geotiff import Layout
+from rsdehaze.io.raster import Raster
 from rsdehaze.scene.header import BandHeader, Header
-from rsdehaze.scene.layout import Layout
-from rsdehaze.scene.raster import Raster
 from tests.support import TRANSFORM, hazy, picture, read, run, write
 
 PLAIN = {"names": None, "scale": None}

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rsdehaze.errors import SourceError
-from rsdehaze.scene import geojson
-from rsdehaze.scene.geojson import read_features
+from rsdehaze.io import geojson
+from rsdehaze.io.geojson import read_features
 
 TRIANGLE = {"type": "Polygon", "coordinates": [[[0, 0, 7], [4, 0, 7], [4, 4, 7], [0, 0, 7]]]}
 FEATURE = {"type": "Feature", "geometry": TRIANGLE, "properties": None}

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rsdehaze import RsdehazeError
-from rsdehaze.scene.pair_folders import find_pairs
+from rsdehaze.evaluation.datasets import find_pairs
 
 
 def touch(root, *names):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import rsdehaze
 from rsdehaze.errors import OptionError, SourceError, TargetError
 from rsdehaze.options import Options
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tests.products import grid, one_band
 from tests.support import difference, hazy, moved, read, run, write
 from tiling.grid import Window, split

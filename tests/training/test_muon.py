@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rsdehaze.training.muon import Muon
+from rsdehaze.training.loop import Muon
 
 
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])

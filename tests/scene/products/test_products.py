@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import rsdehaze
 from rsdehaze.errors import RsdehazeError, SourceError, TargetError
+from rsdehaze.io.products.band_files import band_in_name
+from rsdehaze.io.products.product import parse_mtl, parse_xml
+from rsdehaze.io.raster import Raster
 from rsdehaze.options import Options
-from rsdehaze.scene.products.metadata import parse_mtl, parse_xml
-from rsdehaze.scene.products.names import band_in_name
-from rsdehaze.scene.raster import Raster
-from rsdehaze.scene.source import Scene
+from rsdehaze.scene.scene import Scene
 from tests import products
 from tests.products import band_folder, landsat, one_band, planetscope, sentinel2, tarred, zipped
 from tests.support import NAMES, difference, hazy, invoke, moved, read, run, write

@@ -1,0 +1,243 @@
+"""Many scenes in one process, with a record of each output so that a rerun knows what is finished."""
+
+import hashlib
+import json
+import os
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rsdehaze.errors import RsdehazeError, SourceError, TargetError
+from rsdehaze.io.gdal import without_secrets
+from rsdehaze.io.products.find import is_mask_only, scene_name, scenes_in
+from rsdehaze.io.staging import companions, geotiff_path, staged
+from rsdehaze.io.tables import write_table
+from rsdehaze.options import RUN_OPTIONS, Options, PathOrUrl
+from rsdehaze.pipeline.files import dehaze_parsed
+from rsdehaze.report.document import Report
+from rsdehaze.scene.scene import Scene
+from rsdehaze.stopping import cleaned_up
+from rsdehaze.version import __version__
+
+FORMAT_VERSION = 1
+FOLDER = ".rsdehaze"
+# These change how a job runs, not what it makes.
+NOT_SETTINGS = {"overwrite", "scheduler", *RUN_OPTIONS}
+FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
+
+
+@dataclass(frozen=True)
+class Receipt:
+    fingerprint: str
+    size: int
+    modified_ns: int
+    sha256: str
+    side_files: list[str]
+    figures: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def load(cls, target: Path) -> "Receipt | None":
+        """None if there is none, or the file at `target` is no longer the one that it was written for."""
+        try:
+            receipt, status = cls(**json.loads(_path(target).read_bytes())), target.stat()
+            same = status.st_size == receipt.size and (
+                status.st_mtime_ns == receipt.modified_ns or _digest(target) == receipt.sha256
+            )
+        except (OSError, ValueError, TypeError):
+            return None
+        return receipt if same and receipt.format_version == FORMAT_VERSION else None
+
+    @classmethod
+    def write(cls, target: Path, draft: Path, fingerprint: str, figures: dict[str, Any]) -> None:
+        """Before `draft` moves to `target`, so that no stop can leave an output without its receipt."""
+        try:
+            status, path = draft.stat(), _path(target)
+            side_files = [file.name for file in companions(draft) if file.exists()]
+            receipt = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, figures)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps(asdict(receipt)), "utf-8")  # one cut short reads as none
+        except OSError as error:
+            raise TargetError(f"cannot record that {target} is finished: {error.strerror}") from None
+
+    def complete(self, target: Path) -> bool:
+        return all(target.with_name(name).exists() for name in self.side_files)
+
+
+def fingerprint(source: str, options: Options) -> str:
+    """Changes with the version, the settings, and the path, size or time of any file that is read."""
+    with Scene.open(source, options) as scene:
+        # These appear when a GIS merely looks at a file. What an .aux.xml says of the bands counts through `said`.
+        files = [file for file in scene.header.files if not file.endswith((".ovr", ".aux.xml"))]
+        header = scene.header
+        said = [header.nodata, header.transform, [(b.description, b.scale, b.offset) for b in header.bands]]
+    settings = {}
+    for option in fields(options):
+        value = getattr(options, option.name)
+        if option.name in FILE_SETTINGS and isinstance(value, str | os.PathLike):
+            settings[option.name] = _stamps(value)
+        elif isinstance(value, dict):
+            settings[option.name] = sorted(f"{key}={item}" for key, item in value.items())
+        elif option.name not in NOT_SETTINGS:
+            settings[option.name] = value
+    inputs = [stamp for file in files if os.path.exists(file) for stamp in _stamps(file)]  # noqa: PTH110
+    facts = [__version__, os.path.realpath(source) if os.path.exists(source) else source, inputs, said, settings]  # noqa: PTH110
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _stamps(location: str | os.PathLike[str]) -> list[Any]:
+    if not os.path.exists(location):  # noqa: PTH110  (unlike Path, never raises)
+        return [os.fspath(location)]
+    path = Path(location).resolve()
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def _path(target: Path) -> Path:
+    return target.parent / FOLDER / f"{target.stem}.json"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+SUMMARY = "summary.csv"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one source: a row of the summary."""
+
+    source: str
+    target: str | None
+    status: Literal["done", "skipped", "ignored", "failed", "unfinished"]
+    message: str = ""
+    method: str | None = None
+    level: str | None = None
+    mean_haze: float | None = None
+    hazy_fraction: float | None = None
+    opaque_cloud_fraction: float | None = None
+    seconds: float | None = None
+
+
+_COLUMNS = [column.name for column in fields(Outcome)]
+
+
+def batch(
+    sources: PathOrUrl | Iterable[PathOrUrl],
+    out_dir: PathOrUrl,
+    method: str = "auto",
+    *,
+    progress: Callable[[int, int], None] | None = None,
+    on_outcome: Callable[[Outcome], None] | None = None,
+    **options: Any,
+) -> list[Outcome]:
+    """Dehaze each scene into `out_dir`, going on past those that fail, and write summary.csv there.
+
+    A folder that is not a product stands for the scenes in it. `options` are those of `dehaze_file`.
+    Raises an `RsdehazeError` before any work if an option is wrong or two scenes would share an output.
+    """
+    parsed = Options.parse(method=method, **options)
+    geotiff_path(f"{os.fspath(out_dir)}/scene.tif")
+    folder, summary = Path(out_dir), Path(out_dir) / SUMMARY
+    scenes = _scenes([sources] if isinstance(sources, str | os.PathLike) else sources, folder)
+    targets = {scene: None if _is_aid(scene, parsed) else folder / f"{scene_name(scene)}.tif" for scene in scenes}
+    _refuse_collisions(targets)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        replaceable = parsed.overwrite or not summary.is_file() or _is_summary(summary)
+    except OSError as error:
+        raise TargetError(f"cannot write to {folder}: {error.strerror}") from None
+    if not replaceable:
+        raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
+
+    outcomes = [Outcome(without_secrets(scene), None, "unfinished", "the batch was stopped") for scene in targets]
+    with cleaned_up(lambda: _write_summary(summary, outcomes)):
+        for index, (scene, target) in enumerate(targets.items()):
+            outcomes[index] = _attempt(scene, target, parsed)
+            if on_outcome:
+                on_outcome(outcomes[index])
+            if progress:
+                progress(index + 1, len(targets))
+    return outcomes
+
+
+def _scenes(sources: Iterable[PathOrUrl], out_dir: Path) -> list[str]:
+    scenes: dict[tuple[str, str], str] = {}
+    for source in (os.fspath(source) for source in sources):
+        inside = scenes_in(Path(source), out_dir) if os.path.isdir(source) else []  # noqa: PTH112
+        for scene in inside or [source]:  # a folder with none fails in its turn
+            scenes.setdefault((os.path.realpath(scene), scene_name(scene)), scene)
+    if not scenes:
+        raise SourceError("a batch needs at least one source")
+    return list(scenes.values())
+
+
+def _is_aid(scene: str, options: Options) -> bool:
+    try:
+        is_the_mask = options.mask is not None and os.path.realpath(options.mask) == os.path.realpath(scene)
+        return is_the_mask or is_mask_only(scene)
+    except RsdehazeError:
+        return False  # it fails in its turn
+
+
+def _refuse_collisions(targets: dict[str, Path | None]) -> None:
+    """Names that differ only in case count as one, as they do on macOS and Windows."""
+    inputs = {os.path.realpath(scene): scene for scene in targets}
+    writers: dict[str, str] = {}
+    for scene, target in targets.items():
+        for path in (target, *companions(target)) if target else ():
+            other = writers.setdefault(unicodedata.normalize("NFC", path.name).casefold(), scene)
+            if other != scene:
+                pair = without_secrets(f"{other} and {scene}")
+                raise TargetError(f"{pair} would both be written to {path}; rename one, or use two batches")
+            if source := inputs.get(os.path.realpath(path)):
+                raise TargetError(f"{source} is an input, and writing {target} would replace it; change --out-dir")
+
+
+def _attempt(scene: str, target: Path | None, parsed: Options) -> Outcome:
+    shown = without_secrets(scene)
+    if target is None:
+        return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
+    try:
+        wanted, receipt = fingerprint(scene, parsed), Receipt.load(target)
+        if receipt and not parsed.overwrite:
+            if receipt.fingerprint != wanted:
+                raise TargetError(
+                    f"{target} exists, made from another source or other settings; delete it, or pass --overwrite"
+                )
+            if receipt.complete(target):
+                return Outcome(shown, str(target), "skipped", "already finished", **receipt.figures)
+            parsed = replace(parsed, overwrite=True)  # the same pixels again, for the side file that was lost
+        report = dehaze_parsed(
+            scene, target, parsed, finish=lambda draft, report: Receipt.write(target, draft, wanted, _figures(report))
+        )
+        return Outcome(shown, str(target), "done", "", **_figures(report))
+    except Exception as error:  # whatever one scene does, the others deserve their turn
+        reason = str(error) if isinstance(error, RsdehazeError) else f"{type(error).__name__}: {error}"
+        return Outcome(shown, None, "failed", without_secrets(" ".join(reason.split())))
+
+
+def _figures(report: Report) -> dict[str, Any]:
+    haze = report["haze"]
+    return {
+        "method": report["settings"]["method"],
+        "level": report["scene"]["level"],
+        "mean_haze": haze["mean_amount"],
+        "hazy_fraction": haze["corrected_fraction"],
+        "opaque_cloud_fraction": haze["opaque_cloud_fraction"],
+        "seconds": report["timings"]["total_s"],
+    }
+
+
+def _is_summary(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(1000).strip().split(",")[:3] == _COLUMNS[:3]
+
+
+def _write_summary(path: Path, outcomes: list[Outcome]) -> None:
+    with staged(path, [outcome.source for outcome in outcomes], overwrite=True) as draft:
+        write_table(draft, [asdict(outcome) for outcome in outcomes])

@@ -1,0 +1,1 @@
+"""Judging results: scores against references, benchmarks of methods, and detections."""

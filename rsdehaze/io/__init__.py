@@ -1,0 +1,1 @@
+"""Reading, regridding and writing scenes, as files or as xarray. No torch."""

@@ -1,0 +1,194 @@
+"""Which product a source is, and which scenes a folder holds."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from rsdehaze.errors import SourceError
+from rsdehaze.io.gdal import glance, without_secrets
+from rsdehaze.io.products import band_files, landsat, planet, sentinel2
+from rsdehaze.io.products.band_files import band_in_name
+from rsdehaze.io.products.bundle import Bundle, is_archive
+from rsdehaze.io.products.product import Product
+from rsdehaze.io.raster import Raster
+from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.scene.bands import identify_bands
+from rsdehaze.scene.header import MOST_BANDS, BandHeader, Header
+from rsdehaze.scene.sample import sample_windows
+
+# Unpacking wraps a product in a folder or two of its own name.
+MOST_WRAPPERS = 4
+
+
+def find_product(location: PathOrUrl, selecting: bool = False) -> Product | None:
+    """None for whatever GDAL should open by itself."""
+    path = Path(location)
+    if os.path.isdir(location):  # noqa: PTH112  (unlike Path, never raises)
+        only = path.name if band_files.is_resolution_folder(path.name) else None
+        for granules in (folder for folder in path.absolute().parents[:3] if folder.name == "GRANULE"):
+            for metadata in granules.parent.glob("MTD_MSIL*.xml"):  # only that knows the offset
+                return sentinel2.read(Bundle(metadata.parent), metadata.name, only)
+        return _within(Bundle(path), selecting)
+    if not os.path.isfile(location):  # noqa: PTH113
+        return None
+    if is_archive(path.name):
+        return _within(Bundle.archive(path), selecting)
+    if path.name.lower() == "manifest.safe":
+        return _within(Bundle(path.parent), selecting)
+    return _led_by(Bundle(path.parent), path.name)
+
+
+def leading_files(bundle: Bundle) -> list[str]:
+    """One file for each product with metadata that lies directly in the folder."""
+    leaders: dict[str, str] = {}
+    for file in bundle.files:
+        if any(pattern.fullmatch(file) for pattern in (sentinel2.METADATA, landsat.METADATA, planet.IMAGE)):
+            leaders.setdefault(Path(file).stem, file)  # MTL.txt and MTL.xml say the same
+    return list(leaders.values())
+
+
+def unwrapped(bundle: Bundle) -> Bundle:
+    for _ in range(MOST_WRAPPERS):
+        has_rasters = any(file.lower().endswith(band_files.RASTER_ENDINGS) for file in bundle.files)
+        if len(bundle.folders) != 1 or "GRANULE" in bundle.folders or has_rasters or leading_files(bundle):
+            break
+        bundle = bundle.inside(bundle.folders[0])
+    return bundle
+
+
+def _led_by(bundle: Bundle, file: str) -> Product | None:
+    if sentinel2.METADATA.fullmatch(file):
+        return sentinel2.read(bundle, file)
+    if landsat.METADATA.fullmatch(file):
+        return landsat.read(bundle, file)
+    return planet.read(bundle, file) if planet.IMAGE.fullmatch(file) else None
+
+
+def _within(whole: Bundle, selecting: bool) -> Product | None:
+    bundle = unwrapped(whole)
+    leaders = leading_files(bundle)
+    if len(leaders) > 1:
+        raise SourceError(
+            f"{bundle.shown()} holds more than one scene ({leaders[0]} and {leaders[1]}); "
+            "name one of those files, or use rsdehaze batch on the unpacked folder"
+        )
+    if leaders and (product := _led_by(bundle, leaders[0])):
+        return product
+    if "GRANULE" in bundle.folders:
+        raise SourceError(f"{bundle.shown()} lacks its metadata, MTD_MSIL1C.xml or MTD_MSIL2A.xml")
+    found = band_files.sort_files(bundle)
+    if found.bands:
+        return band_files.read(bundle, found, selecting)
+    if whole.members is None and (whole.root.suffix == ".zarr" or "hdr.adf" in whole.files):
+        return None  # rasters that GDAL keeps as folders
+    example = f", such as {found.others[0][0].location(found.others[0][1])}" if found.others else ""
+    raise SourceError(
+        f"{whole.shown()} is not a Sentinel-2, Landsat or PlanetScope product and has no one-band files named "
+        f"like B04.tif or red.tif; name one scene{example}, or use rsdehaze batch"
+    )
+
+
+_ENDINGS = re.compile(r"((\.SAFE)?(\.zip|\.tar|\.tar\.gz|\.tgz)?|\.[a-z][a-z0-9]{1,3})$", re.IGNORECASE)
+_PREVIEW = re.compile(r"(?<![a-z0-9])(tci|pvi|visual|preview|browse|quicklook|thumb(nail)?)(?![a-z0-9])", re.IGNORECASE)
+_SIDE_RASTER = re.compile(r"\.(layers|qa|thermal)\.tif$")
+
+
+def scenes_in(folder: Path, skip: Path) -> list[str]:
+    """The folder itself if it is a product. Otherwise its rasters, archives and the products directly in it."""
+    bundle = Bundle(folder)
+    if _is_safe(bundle):
+        return [str(folder)]
+    leaders = leading_files(bundle)
+    owned = tuple(prefix for file in leaders if (prefix := _prefix(file)))
+    scenes = [bundle.shown(file) for file in leaders]
+    found = band_files.sort_files(bundle)
+    loose = [entry for _, entry in found.bands if not entry.file.startswith(owned)]
+    others = [file for inner, file in found.others if inner is bundle]
+    if len(loose) > 1 or (loose and (leaders or loose[0].bundle is not bundle)):
+        # Bands, whether of one scene or of several, must never be dehazed one by one.
+        if not any(landsat.METADATA.fullmatch(file) and not _prefix(file) for file in leaders):
+            scenes.append(str(folder))
+        others = [file for file in others if file.lower().endswith(band_files.RASTER_ENDINGS)]
+        others = [file for file in others if not _PREVIEW.search(file) and _is_untouched_stack(bundle.location(file))]
+    else:
+        others += [entry.file for entry in (*loose, *(entry for _, entry in found.quality)) if entry.bundle is bundle]
+    others += filter(is_archive, bundle.files)
+    scenes += [bundle.shown(file) for file in others if not file.startswith(owned) and file not in leaders]
+    for inner in map(bundle.inside, bundle.folders):
+        path = Path(inner.shown())
+        if not band_files.is_resolution_folder(path.name) and path.resolve() != skip.resolve():
+            scenes += _products_in(path)
+    return sorted(scenes)
+
+
+def _products_in(folder: Path) -> list[str]:
+    try:
+        bundle = unwrapped(Bundle(folder))
+        if leading_files(bundle) and not _is_safe(bundle):
+            return [bundle.shown(file) for file in leading_files(bundle)]
+        if _is_safe(bundle) or len(band_files.sort_files(bundle).bands) > 1:
+            return [str(folder)]
+    except SourceError:
+        return [str(folder)]  # it fails in its turn, and the others go on
+    return []
+
+
+def _is_safe(bundle: Bundle) -> bool:
+    named = Path(bundle.shown()).suffix.upper() == ".SAFE"
+    return named or "GRANULE" in bundle.folders or any(map(sentinel2.METADATA.fullmatch, bundle.files))
+
+
+def _prefix(leader: str) -> str:
+    """How the names of a product's other files begin."""
+    if match := planet.IMAGE.fullmatch(leader):
+        return match["item"].removesuffix("_BGRN") + "_"
+    return leader[: -len("MTL.txt")]
+
+
+def _is_untouched_stack(location: str) -> bool:
+    seen = glance(location)
+    return seen is None or (len(seen.names) > 1 and not seen.dehazed)
+
+
+def scene_name(source: str) -> str:
+    """The name of a source without its endings; for a metadata file, the name of its product."""
+    if not os.path.exists(source):  # noqa: PTH110  (unlike Path, never raises)
+        return _ENDINGS.sub("", PurePosixPath(without_secrets(source)).name, count=1) or "scene"
+    path = Path(os.path.abspath(source))  # noqa: PTH100  (a link keeps its own name)
+    if landsat.METADATA.fullmatch(path.name) and _prefix(path.name):
+        return _prefix(path.name)[:-1]
+    if any(kind.METADATA.fullmatch(path.name) for kind in (landsat, sentinel2)) or path.name == "manifest.safe":
+        path = path.parent
+    if path.is_dir():
+        return re.sub(r"\.(SAFE|zarr)$", "", path.name, flags=re.IGNORECASE)
+    return _ENDINGS.sub("", path.name, count=1)
+
+
+def is_mask_only(source: str) -> bool:
+    """Whether a file holds classes, flags or other by-products, and nothing to dehaze."""
+    endings = band_files.RASTER_ENDINGS + band_files.PICTURE_ENDINGS
+    seen = glance(source) if source.lower().endswith(endings) else None
+    if seen is None or not 0 < len(seen.names) <= MOST_BANDS:
+        return False
+    header = Header(source, (1, 1), np.dtype("uint8"), tuple(map(BandHeader, seen.names)))
+    bands = identify_bands(header, Options())
+    if seen.palette or not bands.having("spectral") or _SIDE_RASTER.search(source):
+        return True
+    named = band_in_name(Path(source).stem)
+    if named and named.band.lower() == "udm2":
+        return True
+    if len(seen.names) > 1 or bands.wavelengths_known:
+        return False
+    return named.quality if named else _is_binary(source)
+
+
+def _is_binary(source: str) -> bool:
+    raster = Raster(source)
+    try:
+        values = [np.unique(raster.read(window)[0]) for window in next(sample_windows(raster.header))]
+    finally:
+        raster.close()
+    found = set(np.concatenate(values).tolist())
+    return found <= {0, 1, 255} and found != {0}

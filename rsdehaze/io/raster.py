@@ -1,0 +1,214 @@
+"""Anything GDAL opens, read lazily from any number of threads, with decoded blocks kept for the next tile."""
+
+import math
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.enums import MaskFlags
+
+from rsdehaze.errors import SourceError
+from rsdehaze.io.gdal import environment, reported_as, without_secrets
+from rsdehaze.options import PathOrUrl
+from rsdehaze.scene.header import BandHeader, Header, Tags, check_size
+from tiling.grid import Shape, Window, round_up, split
+
+
+class ChunkCache:
+    """Serves any window of a (plane, row, column) raster from the `capacity` most recently used chunks."""
+
+    def __init__(self, load: Callable[[Window], np.ndarray], shape: Shape, chunk: Shape) -> None:
+        self._load, self._whole, self._chunk = load, Window.whole(shape), chunk
+        self._chunks: OrderedDict[Window, Future[np.ndarray]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._capacity = 1
+
+    def read(self, window: Window) -> np.ndarray:
+        places = list(split(window.snapped(self._chunk).intersection(self._whole), self._chunk))
+        with self._lock:
+            # One window's worth keeps what the next tile shares with this one; for strips, that is the tile row.
+            self._capacity = max(self._capacity, len(places) + len(places) // 4 + 1)
+            for place in places:
+                if place in self._chunks:
+                    self._chunks.move_to_end(place)
+        values = None
+        for place, chunk in self._fetch(places):
+            if values is None:
+                values = np.empty((len(chunk), *window.shape), chunk.dtype)
+            common = place.intersection(window)
+            values[:, *common.relative_to(window).slices] = chunk[:, *common.relative_to(place).slices]
+        assert values is not None
+        return values
+
+    def _fetch(self, places: list[Window]) -> list[tuple[Window, np.ndarray]]:
+        """Decode what no other thread has begun, and only then wait for the rest."""
+        futures = []
+        for place in places:
+            with self._lock:
+                mine = place not in self._chunks
+                future = self._chunks.setdefault(place, Future())
+                while len(self._chunks) > self._capacity:
+                    self._chunks.popitem(last=False)
+            futures.append(future)
+            if mine:
+                try:
+                    future.set_result(self._load(place))
+                except BaseException as error:
+                    future.set_exception(error)
+                    raise
+        return [(place, future.result()) for place, future in zip(places, futures, strict=True)]
+
+
+# These describe how the input was stored, not the scene.
+STORAGE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "JPEG2000", "xml:VRT", "vrt_sources"}
+# A stalled server ends in an error, not a hang. The user's own settings win.
+_REMOTE = {
+    name: os.environ.get(name, default)
+    for name, default in {
+        "GDAL_HTTP_CONNECTTIMEOUT": "30",
+        "GDAL_HTTP_LOW_SPEED_TIME": "60",
+        "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+        "GDAL_HTTP_MAX_RETRY": "2",
+        "GDAL_HTTP_RETRY_DELAY": "1",
+    }.items()
+}
+SMALLEST_CHUNK = 256
+STRIP_CHUNK_ROWS = 64
+
+
+class Raster:
+    """A dataset's header and windows. Safe to share between threads and to pickle."""
+
+    def __init__(self, location: PathOrUrl, name: str | None = None) -> None:
+        self._name = name or without_secrets(os.fspath(location))
+        # Absolute, because cluster workers and lazy arrays read later and from other folders.
+        self.location = os.path.abspath(location) if os.path.exists(location) else os.fspath(location)  # noqa: PTH100, PTH110
+        self._idle: list[rasterio.DatasetReader] = []
+        self._lock = threading.Lock()
+        with self._dataset() as dataset:
+            self.header = _header(dataset, self._name)
+            chunk = _chunk_shape(dataset)
+            self._mixed_types = len(set(dataset.dtypes)) > 1
+            plain = dataset.driver == "GTiff" and not dataset.compression and os.path.isfile(self.location)  # noqa: PTH113
+        # Uncompressed tiles cost less to read again than to keep.
+        cached = not plain or chunk[1] >= self.header.shape[1]
+        self._values = ChunkCache(self._read_values, self.header.shape, chunk).read if cached else self._read_values
+        self._mask = ChunkCache(self._read_mask, self.header.shape, chunk).read
+
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        """Stored values (band, row, column), and where the dataset's own mask says they are valid."""
+        return self._values(window), self._mask(window)[0] > 0 if self.header.has_mask else None
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.location, self._name)
+
+    def _open(self) -> rasterio.DatasetReader:
+        return rasterio.open(self.location)
+
+    def _read_values(self, window: Window) -> np.ndarray:
+        with self._dataset() as dataset:
+            if self._mixed_types:
+                bands = [dataset.read(index, window=window.ranges) for index in dataset.indexes]
+                return np.stack(bands, dtype=self.header.dtype)
+            return dataset.read(window=window.ranges)
+
+    def _read_mask(self, window: Window) -> np.ndarray:
+        with self._dataset() as dataset:
+            return dataset.read_masks([1], window=window.ranges)
+
+    @contextmanager
+    def _dataset(self) -> Iterator[rasterio.DatasetReader]:
+        """A handle no other thread is using."""
+        with self._lock:
+            dataset = self._idle.pop() if self._idle else None
+        # libjpeg only warns of a truncated file, and paints the rest grey.
+        settings = environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **_REMOTE)
+        with settings, reported_as(SourceError, f"cannot read {self._name}"):
+            dataset = dataset or self._open()
+            try:
+                yield dataset
+            finally:
+                with self._lock:
+                    self._idle.append(dataset)
+
+
+def _chunk_shape(dataset: rasterio.DatasetReader) -> Shape:
+    rows, columns = dataset.block_shapes[0]
+    if columns >= dataset.width:
+        return round_up(STRIP_CHUNK_ROWS, rows), dataset.width
+    return round_up(SMALLEST_CHUNK, rows), round_up(SMALLEST_CHUNK, columns)
+
+
+def _tags(dataset: rasterio.DatasetReader, band: int) -> Tags:
+    domains = {"", *dataset.tag_namespaces(band)} - STORAGE_DOMAINS
+    return {domain: dataset.tags(band, ns=domain or None) for domain in sorted(domains)}
+
+
+def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
+    if not dataset.count and dataset.subdatasets:
+        example = without_secrets(dataset.subdatasets[0])
+        raise SourceError(f"{name} is a container of {len(dataset.subdatasets)} rasters; name one, such as {example}")
+    check_size(name, dataset.shape, dataset.count)
+    if len({repr(value) for value in dataset.nodatavals}) > 1:
+        raise SourceError(f"{name} has a different nodata value in each band, which a GeoTIFF cannot keep")
+    flags = set(dataset.mask_flag_enums[0])
+    bands = zip(dataset.descriptions, dataset.colorinterp, dataset.scales, dataset.offsets, dataset.units, strict=True)
+    return Header(
+        name=name,
+        shape=dataset.shape,
+        dtype=np.result_type(*(kind.replace("complex_int16", "complex64") for kind in set(dataset.dtypes))),
+        bands=tuple(
+            BandHeader(description, colour.name, scale, offset, unit, _tags(dataset, index))
+            for index, (description, colour, scale, offset, unit) in enumerate(bands, 1)
+        ),
+        nodata=dataset.nodata,
+        has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+        crs=dataset.crs,
+        transform=None if dataset.transform.is_identity else dataset.transform,
+        gcps=dataset.gcps if dataset.gcps[0] else None,
+        tags=_tags(dataset, 0),
+        storage={
+            "DRIVER": dataset.driver,
+            **({"STRIPS": "YES"} if dataset.block_shapes[0][1] >= dataset.width else {}),
+            **dataset.tags(ns="IMAGE_STRUCTURE"),
+        },
+        overviews=tuple(dataset.overviews(1)),
+        files=tuple(dataset.files),
+    )
+
+
+# A row of tiles with its halos touches three rows of blocks, two of which the next row needs again.
+ROWS_KEPT = 3
+# Enough for a 10 m band of Sentinel-2; a wider file decodes its blocks again instead.
+MOST_BYTES_KEPT = 80 * 2**20
+
+
+class _RowCache(ChunkCache):
+    def keep_rows(self, bytes_per_pixel: int) -> "_RowCache":
+        wanted = ROWS_KEPT * (math.ceil(self._whole.right / self._chunk[1]) + 1)
+        if wanted * math.prod(self._chunk) * bytes_per_pixel <= MOST_BYTES_KEPT:
+            self._capacity = wanted
+        return self
+
+
+class SlowRaster(Raster):
+    """Keeps whole rows of blocks, so that a pass over the scene decodes each once."""
+
+    def __init__(self, location: PathOrUrl, name: str | None = None) -> None:
+        super().__init__(location, name)
+        with self._dataset() as dataset:
+            rows, columns = dataset.block_shapes[0]
+        chunk: Shape = round_up(SMALLEST_CHUNK, rows), round_up(SMALLEST_CHUNK, columns)
+        cache = _RowCache(self._read_values, self.header.shape, chunk)
+        self._values = cache.keep_rows(self.header.dtype.itemsize * len(self.header.bands)).read

@@ -1,0 +1,1 @@
+"""Picture enhancement, whose output is no longer a measurement."""

@@ -1,0 +1,171 @@
+"""Histogram equalization, over the whole scene or by regions (CLAHE)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from rsdehaze.methods.base import COLOURS_UM, Method, Patch, Restorer, Survey, colour_bands, parameter
+from rsdehaze.methods.enhance.picture import Picture
+from rsdehaze.ops.cells import strips
+from rsdehaze.ops.colour import lightness, with_lightness
+from rsdehaze.ops.curves import LEVELS, Regions, histogram, look_up
+from rsdehaze.options import Options
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+from tiling.grid import Window
+
+# Every 8-bit value falls on one of these.
+SCENE_LEVELS = 255 * 8 + 1
+
+
+@dataclass(frozen=True)
+class Equalize(Method):
+    """Histogram equalization of each band over the whole scene.
+
+    As in Gonzalez and Woods' Digital Image Processing, with the darkest level brought to black:
+
+        J = (CDF(I) - CDF(darkest)) / (1 - CDF(darkest))
+    """
+
+    radiometric: ClassVar[bool] = False
+
+    def prepare(self, survey: Survey) -> Restorer:
+        picture = Picture.of(survey)
+        curves = torch.stack([_curve(band[~band.isnan()]) for band in picture.sample(survey)])
+        return picture.restorer(partial(_enhance, picture, curves))
+
+
+def _curve(values: Tensor) -> Tensor:
+    if not len(values) or values.min() == values.max():
+        return torch.linspace(0, 1, SCENE_LEVELS)
+    total = histogram(values[None].double(), torch.ones(1), SCENE_LEVELS)[0].cumsum(0)
+    darkest = (values == values.min()).sum()
+    return ((total - darkest) / (len(values) - darkest)).clamp_min(0).float()
+
+
+def _enhance(picture: Picture, curves: Tensor, patch: Patch, window: Window) -> Tensor:
+    image = picture.read(patch, window)[0]
+    for band, curve in zip(image.split(1), curves.to(image.device).split(1), strict=True):
+        band.copy_(look_up(curve, band))
+    return image
+
+
+# A smaller region has too few pixels for a histogram.
+LEAST_REGION = 8
+
+
+@dataclass(frozen=True)
+class Equalizer:
+    """CLAHE fitted to a scene. `read` gives the picture and its weights at a window of a patch."""
+
+    read: Callable[[Patch, Window], tuple[Tensor, Tensor]]
+    regions: Regions
+    on_lightness: bool
+    clip: float
+    boost: Tensor | None = None
+    """Per channel, the share by which the clip limit rises for each unit of a region's standard deviation."""
+    most_boost: float = 0
+
+    def histograms(self, patch: Patch, area: Window) -> Tensor:
+        def channels(region: Window) -> tuple[Tensor, Tensor]:
+            image, weight = self.read(patch, region.relative_to(patch.window))
+            return lightness(image) if self.on_lightness else image, weight
+
+        return self.regions.histograms(channels, area)
+
+    def __call__(self, patch: Patch, window: Window) -> Tensor:
+        place = patch.part(window).window
+        area = self.regions.around(place, patch.window)
+        counts = self.histograms(patch, area)
+        shares = _shares(counts)
+        limit = torch.full_like(shares[..., :1], self.clip / LEVELS)
+        if self.boost is not None:
+            limit *= 1 + (self.boost.to(limit.device) * _deviation(shares)).clamp_max(self.most_boost)
+        kept = torch.minimum(shares, limit)
+        curves = (kept + (1 - kept.sum(-1, keepdim=True)) / LEVELS).cumsum(-1)
+
+        image = self.read(patch, window)[0]
+        for strip in strips(len(image), place, image.device):
+            part = image[:, *strip.relative_to(place).slices]
+            if self.on_lightness:
+                part.copy_(with_lightness(part, self.regions.blend(curves, counts, area, lightness(part), strip)))
+            else:
+                part.copy_(self.regions.blend(curves, counts, area, part, strip))
+        return image
+
+
+@dataclass(frozen=True)
+class Clahe(Method):
+    """Contrast-limited adaptive histogram equalization (CLAHE).
+
+    Zuiderveld (1994). Each region's histogram h of 256 levels is clipped at `clip` times its mean, what was cut
+    off is spread over all levels, and the regions' curves are blended between their centres:
+
+        J = bilinear(CDF_region(I))
+
+    RGB pictures are equalized in CIE lightness, other scenes band by band. Lightness leaves other bands alone.
+    """
+
+    radiometric: ClassVar[bool] = False
+
+    clip: float = parameter(2.0, "clip limit, in multiples of a flat histogram", 0.1, LEVELS)
+    grid: int = parameter(8, "regions along each side of the scene, unless that makes them too large", 1, 64)
+    region: int = parameter(256, "largest side of a region, in pixels", 32, 512)
+    channel: str = parameter("auto", "auto, bands or lightness", choices=("auto", "bands", "lightness"))
+
+    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+        if self.channel == "lightness":
+            colour_bands("channel=lightness", header, bands)
+
+    def prepare(self, survey: Survey) -> Restorer:
+        picture, equalizer = self._fit(survey)
+        return picture.restorer(equalizer, equalizer.regions.reach, region=equalizer.regions.size)
+
+    def regions(self, header: Header) -> Regions:
+        rows, columns = (min(max(-(-side // self.grid), LEAST_REGION), self.region) for side in header.shape)
+        return Regions((rows, columns))
+
+    def _fit(self, survey: Survey) -> tuple[Picture, Equalizer]:
+        bands = survey.radiometry.bands
+        is_rgb = survey.radiometry.level == "display" and None not in map(bands.nearest, COLOURS_UM.values())
+        on_lightness = self.channel == "lightness" or (self.channel == "auto" and is_rgb)
+        picture = Picture.of(survey, colour_bands("clahe", survey.header, bands) if on_lightness else None)
+        return picture, Equalizer(picture.read, self.regions(survey.header), on_lightness, self.clip)
+
+
+@dataclass(frozen=True)
+class AdaptiveClahe(Clahe):
+    """Aggressive CLAHE: each region has its own clip limit, and a gamma lifts the shadows.
+
+    Equations 9 to 12 of "Investigating Weather-Adaptive Dehazing Effects on YOLOv9 Object Detection in Adverse
+    Weather", with s_k the standard deviation of region k:
+
+        clip_k = clip (1 + beta s_k / max(s)),    J = CLAHE(I) ^ gamma
+    """
+
+    clip: float = parameter(4.0, "least clip limit, in multiples of a flat histogram", 0.1, LEVELS)
+    beta: float = parameter(0.5, "how much the limit rises in the region of most contrast", 0, 10)
+    gamma: float = parameter(0.8, "exponent applied last", 0.1, 3)
+
+    def prepare(self, survey: Survey) -> Restorer:
+        picture, equalizer = self._fit(survey)
+        counts = torch.cat([equalizer.histograms(patch, patch.window).flatten(0, 1) for patch in survey.patches])
+        widest = _deviation(_shares(counts)).amax(0).clamp_min(1 / LEVELS)
+        enhance = partial(self._enhance, replace(equalizer, boost=self.beta / widest, most_boost=self.beta))
+        return picture.restorer(enhance, equalizer.regions.reach, region=equalizer.regions.size)
+
+    def _enhance(self, equalizer: Equalizer, patch: Patch, window: Window) -> Tensor:
+        return equalizer(patch, window).pow_(self.gamma)
+
+
+def _shares(counts: Tensor) -> Tensor:
+    return counts / counts.sum(-1, keepdim=True).clamp_min(1)
+
+
+def _deviation(shares: Tensor) -> Tensor:
+    levels = torch.linspace(0, 1, LEVELS, device=shares.device)
+    return (shares * (levels - (shares * levels).sum(-1, keepdim=True)) ** 2).sum(-1, keepdim=True).sqrt()

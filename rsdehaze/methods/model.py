@@ -1,0 +1,181 @@
+"""A user's own network, run on overlapping patches that are cross-faded."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.errors import MethodError, OptionError, RsdehazeError, one_line
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
+from rsdehaze.ops.cells import CELL, Summary
+from rsdehaze.ops.filters import fill_all
+from rsdehaze.options import Options
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+from rsdehaze.scene.sensors import COMMON_NAMES, simplified
+from tiling.blend import SharedPatches, covered, cross_fade
+from tiling.grid import Shape, Window, round_up
+
+USUAL_PATCH_PX = 512
+KEPT_BYTES = 144 * 2**20
+# An output whose mean lies this many whole ranges outside the declared one is in other units.
+STRAY_RANGES = 1.0
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    model: OnnxModel | TorchModel
+    name: str
+    bands: list[int]
+    """The scene's band for each of the model's channels."""
+    shape: Shape
+    size: Shape
+    overlap: int
+    typical: Tensor
+    shared: SharedPatches
+
+    @property
+    def halo(self) -> int:
+        """In whole cells, as tiles are padded, so that a tile's core can be told from its window."""
+        return round_up(max(self.size), CELL)
+
+
+@dataclass(frozen=True)
+class OwnModel(Method):
+    """Your own network: --model FILE.onnx, or model= a torch module from Python.
+
+    The model sees  x = low + (high - low) clip((I - black) / (white - black), 0, 1).  The change that it makes to x
+    is added to I, so that ground outside the range keeps its texture. Other bands pass through.
+    """
+
+    takes: ClassVar[tuple[str, ...]] = ("model",)
+
+    bands: str = parameter("red,green,blue", "the model's channels: band names or numbers from 1, or all")
+    black: float = parameter(0.0, "the reflectance (for pictures, share of full scale) that is given as low", -1e9, 1e9)
+    white: float = parameter(1.0, "the one that is given as high", -1e9, 1e9)
+    low: float = parameter(0.0, "bottom of the model's value range", -1e9, 1e9)
+    high: float = parameter(1.0, "top of the model's value range", -1e9, 1e9)
+    multiple: int = parameter(32, "the model's input has sides that are multiples of this", 1, 1024)
+    patch: int = parameter(0, f"side of a patch, in pixels; 0 for the model's own, or {USUAL_PATCH_PX}", 0, 4096)
+    overlap: int = parameter(64, "width of the cross-fade, in pixels; at most half a patch", 0, 2048)
+    output: int = parameter(0, "which output is the image, from 1; 0 for the only one shaped like the input", 0, 100)
+
+    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+        if options.model is None:
+            raise OptionError("the method model needs --model FILE.onnx, or model= a torch module from Python")
+        if self.white <= self.black or self.high <= self.low:
+            raise OptionError("the model's white must be above its black, and its high above its low")
+        self._size(open_model(options.model, len(self._channels(bands))))
+
+    def prepare(self, survey: Survey) -> Restorer:
+        bands = self._channels(survey.radiometry.bands)
+        model = open_model(survey.options.model, len(bands))
+        name, size = model.identity, self._size(model)
+        overlap = min(self.overlap, min(size) // 2)
+        shared = SharedPatches(max(4, KEPT_BYTES // (4 * len(bands) * size[0] * size[1])))
+        typical = Summary.of(survey.cells(bands)).typical
+        fitted = _Fitted(
+            model, name.partition(" sha256:")[0], bands, survey.header.shape, size, overlap, typical, shared
+        )
+        names = [survey.radiometry.bands.bands[band].name for band in bands]
+        facts = {"weights": name, "network_inputs": [names], "patch": list(size), "overlap": overlap}
+        return Restorer(partial(self._restore, fitted), fitted.halo, facts=facts)
+
+    def _channels(self, bands: BandSet) -> list[int]:
+        if self.bands.strip().lower() == "all":
+            return bands.having("spectral")
+        # A list from Python arrives as its own text.
+        return [_find_band(name.strip(" '\""), bands) for name in self.bands.strip("[]()").rstrip(",").split(",")]
+
+    def _size(self, model: OnnxModel | TorchModel) -> Shape:
+        if self.patch and any(side not in (None, self.patch) for side in model.size):
+            fixed = " x ".join(str(side or "any") for side in model.size)
+            raise OptionError(f"the model takes only patches of {fixed} pixels; leave out --param patch")
+        rows, columns = (side or round_up(self.patch or USUAL_PATCH_PX, self.multiple) for side in model.size)
+        return rows, columns
+
+    def _restore(self, fitted: _Fitted, patch: Patch) -> Tensor:
+        core = covered(patch.window, fitted.shape, fitted.halo)
+        compute = partial(fitted.shared.get, partial(self._change, fitted, patch), core)
+        change = torch.from_numpy(cross_fade(compute, core, fitted.shape, fitted.size, fitted.overlap))
+        # The halo is most of the window and is cropped, so its memory is never touched.
+        image = torch.empty((len(patch.spectral), *patch.window.shape), device=patch.values.device)
+        inner = image[:, *core.relative_to(patch.window).slices].copy_(
+            patch.part(core.relative_to(patch.window)).image()
+        )
+        for band, plane in zip(fitted.bands, change.to(image.device), strict=True):
+            if band in patch.spectral:  # cirrus and the like are evidence only; a repeated band gets the mean
+                inner[patch.spectral.index(band)].add_(plane, alpha=1 / fitted.bands.count(band))
+        return image
+
+    def _change(self, fitted: _Fitted, tile: Patch, window: Window) -> np.ndarray:
+        """What the model adds to a patch, in working units."""
+        patch = tile.part(window.relative_to(tile.window))
+        image, weight = patch.image(fitted.bands), patch.weight(fitted.bands)
+        if not weight.any():
+            return np.zeros(image.shape, "float32")
+        if not weight.all():
+            image = fill_all(image, weight, fitted.typical.to(image.device))
+        gain = (self.high - self.low) / (self.white - self.black)
+        given = image.sub_(self.black).mul_(gain).add_(self.low).clamp_(self.low, self.high)
+        sides = [
+            fixed or round_up(side, self.multiple) for fixed, side in zip(fitted.model.size, window.shape, strict=True)
+        ]
+        result = self._run(fitted, _mirrored(given, sides)[None])[0, :, : window.shape[0], : window.shape[1]]
+        return ((result.clamp(self.low, self.high) - given.cpu()) / gain).numpy()
+
+    def _run(self, fitted: _Fitted, given: Tensor) -> Tensor:
+        name, shape = fitted.name, tuple(given.shape)
+        try:
+            outputs = fitted.model(given)
+        except (RsdehazeError, MemoryError):
+            raise
+        except Exception as error:  # a user's code may raise anything
+            raise MethodError(
+                f"{name} failed on an input of {shape}; check --param bands, multiple and patch ({one_line(error)})"
+            ) from error
+        chosen = outputs[self.output - 1 : self.output] if self.output else outputs
+        images = [output for output in chosen if output.shape == shape]
+        if not images:
+            found = ", ".join(str(tuple(output.shape)) for output in chosen) or "no such output"
+            raise MethodError(f"{name} must return an image shaped like its input, {shape}, but returned {found}")
+        if len(images) > 1:
+            raise MethodError(f"{name} returns {len(images)} images; choose one with --param output=NUMBER")
+        result = images[0].float().cpu()
+        mean, slack = float(result.mean()), STRAY_RANGES * (self.high - self.low)
+        if not np.isfinite(mean):
+            raise MethodError(f"{name} returned values that are not finite; check --param low and high")
+        if not self.low - slack <= mean <= self.high + slack:
+            raise MethodError(
+                f"{name} returned values around {mean:.3g} for an input of {self.low:g} to {self.high:g}; "
+                "declare its range with --param low and high"
+            )
+        return result
+
+
+def _find_band(name: str, bands: BandSet) -> int:
+    names, key = [band.name for band in bands.bands], simplified(name)
+    named = [index for index, other in enumerate(names) if key and simplified(other) == key]
+    if name.isdecimal() and 1 <= int(name) <= len(names):
+        return int(name) - 1
+    if named:
+        return named[0]
+    if key in COMMON_NAMES and (nearest := bands.nearest(COMMON_NAMES[key])) is not None:
+        return nearest
+    raise MethodError(
+        f"the model needs the band {name!r}, but the scene has {', '.join(names)}; "
+        "say what they are with --bands, or choose with --param bands=LIST"
+    )
+
+
+def _mirrored(image: Tensor, sides: list[int]) -> Tensor:
+    """Grown to `sides` by mirroring, as often as it takes."""
+    for dim, side in zip((-2, -1), sides, strict=True):
+        if side > (length := image.shape[dim]):
+            order = np.pad(np.arange(length), (0, side - length), "symmetric")
+            image = image.index_select(dim, torch.from_numpy(order).to(image.device))
+    return image

@@ -1,1 +1,0 @@
-"""Mergeable per-tile accumulators."""
