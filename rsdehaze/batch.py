@@ -12,7 +12,7 @@ from typing import Any, Literal
 from rsdehaze.errors import RsdehazeError, SourceError, TargetError
 from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.products.find import is_mask_only, scene_name, scenes_in
-from rsdehaze.io.staging import companions, geotiff_path, staged
+from rsdehaze.io.staging import geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table
 from rsdehaze.options import RUN_OPTIONS, Options, PathOrUrl
 from rsdehaze.pipeline.files import dehaze_parsed
@@ -29,7 +29,7 @@ FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
 
 
 @dataclass(frozen=True)
-class Receipt:
+class ResumeRecord:
     fingerprint: str
     size: int
     modified_ns: int
@@ -39,26 +39,26 @@ class Receipt:
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def load(cls, target: Path) -> "Receipt | None":
+    def load(cls, target: Path) -> "ResumeRecord | None":
         """None if there is none, or the file at `target` is no longer the one that it was written for."""
         try:
-            receipt, status = cls(**json.loads(_path(target).read_bytes())), target.stat()
-            same = status.st_size == receipt.size and (
-                status.st_mtime_ns == receipt.modified_ns or _digest(target) == receipt.sha256
+            record, status = cls(**json.loads(_path(target).read_bytes())), target.stat()
+            same = status.st_size == record.size and (
+                status.st_mtime_ns == record.modified_ns or _digest(target) == record.sha256
             )
         except (OSError, ValueError, TypeError):
             return None
-        return receipt if same and receipt.format_version == FORMAT_VERSION else None
+        return record if same and record.format_version == FORMAT_VERSION else None
 
     @classmethod
     def write(cls, target: Path, draft: Path, fingerprint: str, figures: dict[str, Any]) -> None:
-        """Before `draft` moves to `target`, so that no stop can leave an output without its receipt."""
+        """Before `draft` moves to `target`, so that no stop can leave an output without its record."""
         try:
             status, path = draft.stat(), _path(target)
-            side_files = [file.name for file in companions(draft) if file.exists()]
-            receipt = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, figures)
+            side_files = [file.name for file in sidecars(draft) if file.exists()]
+            record = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, figures)
             path.parent.mkdir(exist_ok=True)
-            path.write_text(json.dumps(asdict(receipt)), "utf-8")  # one cut short reads as none
+            path.write_text(json.dumps(asdict(record)), "utf-8")  # one cut short reads as none
         except OSError as error:
             raise TargetError(f"cannot record that {target} is finished: {error.strerror}") from None
 
@@ -189,7 +189,7 @@ def _refuse_collisions(targets: dict[str, Path | None]) -> None:
     inputs = {os.path.realpath(scene): scene for scene in targets}
     writers: dict[str, str] = {}
     for scene, target in targets.items():
-        for path in (target, *companions(target)) if target else ():
+        for path in (target, *sidecars(target)) if target else ():
             other = writers.setdefault(unicodedata.normalize("NFC", path.name).casefold(), scene)
             if other != scene:
                 pair = without_secrets(f"{other} and {scene}")
@@ -203,17 +203,20 @@ def _attempt(scene: str, target: Path | None, parsed: Options) -> Outcome:
     if target is None:
         return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
     try:
-        wanted, receipt = fingerprint(scene, parsed), Receipt.load(target)
-        if receipt and not parsed.overwrite:
-            if receipt.fingerprint != wanted:
+        wanted, record = fingerprint(scene, parsed), ResumeRecord.load(target)
+        if record and not parsed.overwrite:
+            if record.fingerprint != wanted:
                 raise TargetError(
                     f"{target} exists, made from another source or other settings; delete it, or pass --overwrite"
                 )
-            if receipt.complete(target):
-                return Outcome(shown, str(target), "skipped", "already finished", **receipt.figures)
+            if record.complete(target):
+                return Outcome(shown, str(target), "skipped", "already finished", **record.figures)
             parsed = replace(parsed, overwrite=True)  # the same pixels again, for the side file that was lost
         report = dehaze_parsed(
-            scene, target, parsed, finish=lambda draft, report: Receipt.write(target, draft, wanted, _figures(report))
+            scene,
+            target,
+            parsed,
+            finish=lambda draft, report: ResumeRecord.write(target, draft, wanted, _figures(report)),
         )
         return Outcome(shown, str(target), "done", "", **_figures(report))
     except Exception as error:  # whatever one scene does, the others deserve their turn

@@ -23,15 +23,15 @@ from rsdehaze.simulation.simulate import simulate
 from tiling.grid import Window
 
 BANDS = ("blue", "green", "red", "nir", "swir16", "swir22")
-MOST_SIZE = 4096
+MAX_SIZE = 4096
 CLEAR, HAZY, DEHAZED, PICTURE = "clear.tif", "hazy.tif", "dehazed.tif", "before-after.png"
 
 
 def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool = False) -> None:
     """Write a generated, haze-free scene to try things on: six bands of surface reflectance at 10 m."""
     path = geotiff_path(target)
-    if not 1 <= size <= MOST_SIZE:
-        raise OptionError(f"a landscape's size must be from 1 to {MOST_SIZE} pixels, not {size}")
+    if not 1 <= size <= MAX_SIZE:
+        raise OptionError(f"a landscape's size must be from 1 to {MAX_SIZE} pixels, not {size}")
     surface = coastal_farmland(seed, np.array([COMMON_NAMES[name] for name in BANDS]), (size, size))
     header = Header(
         path.name,

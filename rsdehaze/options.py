@@ -12,8 +12,8 @@ Level = Literal["toa", "sr", "dn", "display"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 PathOrUrl = str | PathLike[str]
 
-MOST_STRENGTH = 2.0
-MOST_WORKERS = 256
+MAX_STRENGTH = 2.0
+MAX_WORKERS = 256
 # These say how tiles are run, and nothing about a scene or a result.
 RUN_OPTIONS = ("tile_size", "workers", "device")
 
@@ -108,7 +108,7 @@ _RULES: dict[str, tuple[Any, str]] = {
     "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),
     "co": (lambda value: {name.lower(): item for name, item in _pairs(value).items()}, "NAME=VALUE"),
-    "strength": (lambda value: _within(value, 0, MOST_STRENGTH), f"a number from 0 to {MOST_STRENGTH:g}"),
+    "strength": (lambda value: _within(value, 0, MAX_STRENGTH), f"a number from 0 to {MAX_STRENGTH:g}"),
     "bands": (_items, "a list of names or wavelengths"),
     "level": (lambda value: LEVELS[LEVELS.index(str(value).lower())], f"one of {', '.join(LEVELS)}"),
     "scale": (lambda value: _numbers(value, 1e-30), "one positive number, or one per band"),
@@ -117,5 +117,5 @@ _RULES: dict[str, tuple[Any, str]] = {
     "select": (lambda value: _items(value) or ("",), "a list of band names or positions"),
     "resolution": (lambda value: _within(value, 1e-6, 1e7), "a positive number of metres"),
     "tile_size": (lambda value: int(_within(value, 1, math.inf)), "a positive number of pixels"),
-    "workers": (lambda value: int(_within(value, 1, MOST_WORKERS)), f"a number from 1 to {MOST_WORKERS}"),
+    "workers": (lambda value: int(_within(value, 1, MAX_WORKERS)), f"a number from 1 to {MAX_WORKERS}"),
 }

@@ -18,8 +18,8 @@ _pending: list[int] = []
 
 
 @contextmanager
-def stopped_by_signals(farewell: Callable[[], object]) -> Iterator[None]:
-    """Within this, a signal runs every `cleaned_up` that is due, then `farewell`, and ends the process."""
+def stopped_by_signals(on_exit: Callable[[], object]) -> Iterator[None]:
+    """Within this, a signal runs every `cleaned_up` that is due, then `on_exit`, and ends the process."""
     owner = os.getpid()
 
     def handle(number: int, _frame: object) -> None:
@@ -29,8 +29,8 @@ def stopped_by_signals(farewell: Callable[[], object]) -> Iterator[None]:
             _pending.append(number)
 
     with ExitStack() as stack:
-        _cleanups.append(farewell)
-        stack.callback(_cleanups.remove, farewell)
+        _cleanups.append(on_exit)
+        stack.callback(_cleanups.remove, on_exit)
         for number in SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 stack.callback(signal.signal, number, signal.signal(number, handle))

@@ -11,12 +11,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Beyond this, the single writer is the limit and more workers only hold more tiles.
-MOST_DEFAULT_WORKERS = 16
+MAX_DEFAULT_WORKERS = 16
 
 
 def default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_DEFAULT_WORKERS)
+    return min(cores or 1, MAX_DEFAULT_WORKERS)
 
 
 def stream(

@@ -21,13 +21,13 @@ from rsdehaze.report.preview import Preview, Stretch
 from rsdehaze.scene.scene import Scene
 from tiling.grid import Window
 
-MOST_SIDE = 800
+MAX_SIDE = 800
 
 
 def plot(data: xr.DataArray | xr.Dataset, method: str = "auto", date: int = 0, **options: Any) -> Figure:
     """Dehaze a copy reduced to at most 800 pixels a side, and show it. `date` counts along a series."""
     spatial = spatial_dims(data)
-    step = math.ceil(max(data.sizes[dim] for dim in spatial) / MOST_SIDE)
+    step = math.ceil(max(data.sizes[dim] for dim in spatial) / MAX_SIDE)
     cube, dated = understand(data.isel({dim: slice(None, None, step) for dim in spatial}), method, options, False)
     if date not in range(-len(dated), len(dated)):
         raise OptionError(f"date must count one of the {len(dated)} dates from 0, not {date!r}")

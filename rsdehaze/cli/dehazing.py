@@ -81,7 +81,7 @@ def info(source: str, as_json: bool, **given: Any) -> None:
     lines = [scene_text(scene)]
     if scene["sun_elevation_deg"] is not None:
         lines.append(f"Sun:     {scene['sun_elevation_deg']:.1f} degrees above the horizon")
-    lines += [f"Side file {ending}: {', '.join(names)}" for ending, names in scene["side_files"].items()]
+    lines += [f"Side file {suffix}: {', '.join(names)}" for suffix, names in scene["side_files"].items()]
     click.echo(to_json(scene).rstrip() if as_json else "\n".join([*lines, *scene["advice"]]))
 
 

@@ -16,7 +16,7 @@ from rsdehaze.evaluation.datasets import HAZE_LEVELS, find_pairs
 from rsdehaze.evaluation.measure import Scored, against_reference, counted, naturalness
 from rsdehaze.evaluation.metrics.colour import positions
 from rsdehaze.evaluation.metrics.names import SCORES, comma_list, pick_metrics
-from rsdehaze.evaluation.summary import INPUT, Row, standings
+from rsdehaze.evaluation.summary import INPUT, Row, summarise
 from rsdehaze.io.counterpart import aligned_scene
 from rsdehaze.io.raster import Raster
 from rsdehaze.io.staging import staged
@@ -35,7 +35,7 @@ CIRCULAR = "the clear scene as a guide would be circular, so name another scene 
 
 
 @dataclass(frozen=True)
-class Contender:
+class MethodSpec:
     label: str
     method: str
     settings: dict[str, str]
@@ -56,13 +56,13 @@ class Contender:
         return sum(tensor.numel() for tensor in Weights.open(ran, self.settings.get("weights")).build().parameters())
 
 
-def contenders(given: str | Sequence[str] | None) -> list[Contender]:
+def method_specs(given: str | Sequence[str] | None) -> list[MethodSpec]:
     """From a list such as `dcp,window=56,physnet`, in which settings follow their method. The default is all."""
-    found: list[Contender] = []
+    found: list[MethodSpec] = []
     for item in comma_list(given) or _every_method():
         name, is_setting, value = item.partition("=")
         if not is_setting:
-            found.append(Contender(item, item, {}))
+            found.append(MethodSpec(item, item, {}))
         elif not found:
             raise OptionError(f"--method: the setting {item} must follow a method, as in dcp,{item}")
         elif name == "guide":
@@ -70,11 +70,11 @@ def contenders(given: str | Sequence[str] | None) -> list[Contender]:
         else:
             last = found[-1]
             found[-1] = replace(last, label=f"{last.label},{item}", settings=last.settings | {name: value})
-    for contender in found:
-        options = Options.parse(**contender.options())
-        if contender.method != "auto":
-            method_class(contender.method).configured(contender.method, options.param)
-    return list({contender.label: contender for contender in found}.values())
+    for spec in found:
+        options = Options.parse(**spec.options())
+        if spec.method != "auto":
+            method_class(spec.method).configured(spec.method, options.param)
+    return list({spec.label: spec for spec in found}.values())
 
 
 def _every_method() -> list[str]:
@@ -92,7 +92,7 @@ UNCHANGED_PSNR = 80.0
 
 
 @dataclass(frozen=True)
-class Trial:
+class BenchmarkPair:
     pair: Pair
     hazy: Scored
     clear: Scored
@@ -102,7 +102,9 @@ class Trial:
 
     @classmethod
     @contextmanager
-    def open(cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, options: Options) -> Iterator["Trial"]:
+    def open(
+        cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, options: Options
+    ) -> Iterator["BenchmarkPair"]:
         with Scene.open(pair.hazy, options) as scene:
             hazy = Scored.of(scene, options)
             clear = hazy.counterpart(pair.clear, options)
@@ -149,10 +151,10 @@ class Trial:
         with Scene(raster, raster.header, source.scene.bands) as scene:
             return self._scores(replace(source, scene=aligned_scene(scene, self.hazy.scene.header)), metrics)
 
-    def run(self, contender: Contender, target: Path, given: dict[str, Any], with_clear: bool) -> dict[str, Any]:
+    def run(self, spec: MethodSpec, target: Path, given: dict[str, Any], with_clear: bool) -> dict[str, Any]:
         """Scores and timing, or the `error` that kept the method from this pair."""
-        keywords = {**contender.options(), "report": False, "overwrite": True}
-        if contender.takes_guide:
+        keywords = {**spec.options(), "report": False, "overwrite": True}
+        if spec.takes_guide:
             keywords["guide"] = self.pair.guide
         row: dict[str, Any] = {}
         try:
@@ -164,7 +166,7 @@ class Trial:
             report = dehaze_file(self.pair.hazy, target, **(given | keywords))
             row = self._output(target, self.hazy, self.metrics) | row
         except RsdehazeError as error:
-            unguided = contender.takes_guide and not self.pair.guide and "guide" in str(error)
+            unguided = spec.takes_guide and not self.pair.guide and "guide" in str(error)
             return {"error": f"needs a guide; {CIRCULAR}" if unguided else " ".join(str(error).split())}
         settings = report["settings"]
         return row | {
@@ -197,7 +199,7 @@ def benchmark(
     Returns `summary`, with a row per group of pairs and method, and `each`, with a row per pair and method; `csv`
     and `each_csv` save them. `options` are the scene and tile options of `rsdehaze run`. See docs/metrics.md.
     """
-    parsed, chosen = scoring_options(options), contenders(methods)
+    parsed, chosen = scoring_options(options), method_specs(methods)
     wanted = pick_metrics(["psnr", *pick_metrics(metrics, SCORES, DEFAULT_METRICS)], SCORES, ())
     listed = find_pairs(Path(pairs), split)
     inputs = [
@@ -205,7 +207,7 @@ def benchmark(
         Path(pairs, "pairs.csv"),
         *(file for p in listed for file in (p.hazy, p.clear, p.guide) if file),
     ]
-    inputs += [Path(contender.settings["weights"]) for contender in chosen if "weights" in contender.settings]
+    inputs += [Path(spec.settings["weights"]) for spec in chosen if "weights" in spec.settings]
     if csv and each_csv and Path(csv).resolve() == Path(each_csv).resolve():
         raise OptionError("--csv and --each-csv must name different files")
     with ExitStack() as stack:
@@ -217,34 +219,34 @@ def benchmark(
         scratch = tempfile.TemporaryDirectory(prefix="rsdehaze-")
         stack.enter_context(cleaned_up(scratch.cleanup))
         output = Path(scratch.name) / "output.tif"
-        rows: dict[str, list[Row]] = {INPUT: [], **{contender.label: [] for contender in chosen}}
+        rows: dict[str, list[Row]] = {INPUT: [], **{spec.label: [] for spec in chosen}}
         labels = []
         # Every pair is read before any method runs, so that a bad one stops the benchmark at its start.
         for pair in listed:
-            with Trial.open(pair, wanted, keep_cloud, parsed) as trial:
-                scores, haze = trial.untouched()
+            with BenchmarkPair.open(pair, wanted, keep_cloud, parsed) as case:
+                scores, haze = case.untouched()
             place = pair.columns.get("place") or str(pair.clear)
             labels.append({"hazy": str(pair.hazy), "clear": str(pair.clear), "place": place, "haze": haze})
             rows[INPUT].append({"method": INPUT, **labels[-1], **scores})
         done, seen = count(1), set()
         for pair, label in zip(listed, labels, strict=True):
-            with Trial.open(pair, wanted, keep_cloud, parsed) as trial:
-                for contender in chosen:
-                    row = trial.run(contender, output, options, (contender.label, pair.clear) not in seen)
-                    rows[contender.label].append({"method": contender.label, **label, **row})
+            with BenchmarkPair.open(pair, wanted, keep_cloud, parsed) as case:
+                for spec in chosen:
+                    row = case.run(spec, output, options, (spec.label, pair.clear) not in seen)
+                    rows[spec.label].append({"method": spec.label, **label, **row})
                     if "clear_psnr" in row:
-                        seen.add((contender.label, pair.clear))
+                        seen.add((spec.label, pair.clear))
                     if progress:
                         progress(next(done), len(listed) * len(chosen))
-        parameters = {contender.label: _parameters(contender, rows[contender.label]) for contender in chosen}
-        tables = {"summary": standings(rows, wanted, parameters), "each": [row for own in rows.values() for row in own]}
+        parameters = {spec.label: _parameters(spec, rows[spec.label]) for spec in chosen}
+        tables = {"summary": summarise(rows, wanted, parameters), "each": [row for own in rows.values() for row in own]}
         for part, draft in drafts.items():
             write_table(draft, [{**row, "format_version": FORMAT_VERSION} for row in tables[part]])
     return {"format_version": FORMAT_VERSION, "metrics": list(wanted), **tables}
 
 
-def _parameters(contender: Contender, rows: list[Row]) -> int | None:
+def _parameters(spec: MethodSpec, rows: list[Row]) -> int | None:
     """Learned ones: 0 for a method without weights, and None if it never ran."""
     if network := next((row["ran"] for row in rows if row.get("weights")), None):
-        return contender.parameter_count(network)
+        return spec.parameter_count(network)
     return 0 if any("ran" in row for row in rows) else None

@@ -13,7 +13,7 @@ SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "
 HAZE_LEVELS = ("thin", "moderate", "thick")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".jp2")
 # Haze1k/Haze1k/Haze1k_thin/dataset/test is the deepest.
-MOST_DEPTH = 6
+MAX_DEPTH = 6
 _ROLE_IN_NAME = re.compile(r"[-_](inputs?|targets?|hazy|clear|gt)$", re.IGNORECASE)
 
 
@@ -55,7 +55,7 @@ def _twin_folders(root: Path) -> list[tuple[Path, Path]]:
             if len(hazy + clear) > 2:
                 raise SourceError(f"{folder} has {', '.join(sorted(hazy + clear))}; list the pairs in a CSV file")
             found.append((folder / hazy[0], folder / clear[0]))
-        deeper = not (hazy and clear) and len(folder.relative_to(root).parts) < MOST_DEPTH
+        deeper = not (hazy and clear) and len(folder.relative_to(root).parts) < MAX_DEPTH
         children[:] = sorted(child for child in children if deeper and not child.startswith((".", "__MACOSX")))
     return found
 

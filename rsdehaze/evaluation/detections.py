@@ -24,7 +24,7 @@ USUAL_PROPERTIES = {
     "image": ("image_id", "image"),
 }
 ONE_CLASS = "object"
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 # Files whose extents lie this many of their own diagonals apart, or whose typical objects differ this much
 # in area, are not in the same coordinates.
 FAR_APART, UNLIKE_AREA = 100, 1e6
@@ -95,8 +95,8 @@ def detections(
         raise SourceError(f"{layers[0].name} has crowd regions (iscrowd), which cannot be scored; remove them")
     classes, images = _labels(layers, "class", class_property), _labels(layers, "image", image_property)
     names = sorted({name for own in classes for name in own})
-    if len(names) > MOST_CLASSES:
-        raise SourceError(f"there are more than {MOST_CLASSES:,} classes; name another --class-property")
+    if len(names) > MAX_CLASSES:
+        raise SourceError(f"there are more than {MAX_CLASSES:,} classes; name another --class-property")
     objects, repaired = [], {}
     for place, (layer, role) in enumerate(zip(layers, ("truth", "before", "after"), strict=True)):
         shapes = _placed(layer, layers[0]) if place else layer.shapes.copy()

@@ -41,7 +41,7 @@ WORSE_DB = 0.5
 Row = dict[str, Any]
 
 
-def standings(rows: Mapping[str, list[Row]], metrics: Sequence[str], parameters: Mapping[str, int | None]) -> list[Row]:
+def summarise(rows: Mapping[str, list[Row]], metrics: Sequence[str], parameters: Mapping[str, int | None]) -> list[Row]:
     """A row per group and method. `rows` holds each method's pairs, in one order.
 
     A method is scored on a group only if it ran on all of it. The pairs that it did run on form a group of their own.

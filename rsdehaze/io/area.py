@@ -19,7 +19,7 @@ from rasterio.warp import transform
 
 from rsdehaze.errors import OptionError
 from rsdehaze.io.gdal import GDAL_ERRORS, environment, without_secrets
-from rsdehaze.io.geojson import LONGITUDE_LATITUDE, MOST_BYTES, MOST_COORDINATE, read_features
+from rsdehaze.io.geojson import LONGITUDE_LATITUDE, MAX_BYTES, MAX_COORDINATE, read_features
 from rsdehaze.scene.header import Header
 from tiling.grid import Window
 
@@ -29,7 +29,7 @@ SEGMENT_SHARE = 1 / 200
 ROUNDING = 1e-3
 FORMS = "GeoJSON, WKT, or the bounds LEFT,BOTTOM,RIGHT,TOP"
 # An area taller than this that reaches nearly round the Earth is meant to.
-MOST_REGION_DEGREES = 30
+MAX_REGION_DEGREES = 30
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def _on_one_turn(area: shapely.Geometry, around: shapely.Geometry) -> tuple[shap
     steps = [
         np.abs(np.diff(shapely.get_coordinates(part)[:, 0])) for part in shapely.get_rings(shapely.get_parts(area))
     ]
-    regional = east - west < 180 and area.bounds[3] - area.bounds[1] < MOST_REGION_DEGREES
+    regional = east - west < 180 and area.bounds[3] - area.bounds[1] < MAX_REGION_DEGREES
     if regional and any(((step > 350) & (step < 360)).any() for step in steps):
         raise OptionError("the area of interest jumps across the antimeridian; split it there, or count on past 180")
     turns = [shapely.affinity.translate(area, degrees) for degrees in (-360, 0, 360)]
@@ -171,7 +171,7 @@ def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
     is_file = isinstance(aoi, str | os.PathLike) and os.path.isfile(aoi)  # noqa: PTH113  (unlike Path, never raises)
     crs, is_geojson = getattr(aoi, "crs", None), False
     try:
-        if is_file and Path(aoi).suffix.lower() in (".wkt", ".txt") and Path(aoi).stat().st_size <= MOST_BYTES:
+        if is_file and Path(aoi).suffix.lower() in (".wkt", ".txt") and Path(aoi).stat().st_size <= MAX_BYTES:
             aoi, is_file = Path(aoi).read_text("utf-8-sig"), False
         if isinstance(aoi, str) and aoi.lstrip().startswith("{"):
             aoi = json.loads(aoi)
@@ -191,7 +191,7 @@ def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
             if not (left < right and bottom < top):
                 raise OptionError("--aoi bounds are LEFT,BOTTOM,RIGHT,TOP, with left below right and bottom below top")
             parts = [shapely.box(left, bottom, right, top)]
-        if not (np.abs(shapely.get_coordinates(parts)) < MOST_COORDINATE).all():
+        if not (np.abs(shapely.get_coordinates(parts)) < MAX_COORDINATE).all():
             raise ValueError
         polygons = polygons_in(shapely.make_valid(parts))
         geometry = shapely.union_all(polygons)

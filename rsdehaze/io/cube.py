@@ -23,7 +23,7 @@ from rsdehaze.scene.bands import identify_bands
 from rsdehaze.scene.header import Header
 
 VALID_COORDINATE = "valid"
-MOST_TRAILING_BANDS = 32
+MAX_TRAILING_BANDS = 32
 Rebuild = Callable[[xr.DataArray, Mapping[str, str]], Any]
 
 
@@ -199,7 +199,7 @@ def _of_plain(data: Any, options: Options) -> Cube:
     dims = ["time", "band", "y", "x"][-data.ndim :]
     if data.ndim > 2 and data.shape[-1] < data.shape[-3]:
         count = len(options.bands) if options.bands else None
-        if data.shape[-1] == count or (data.shape[-3] != count and data.shape[-1] <= MOST_TRAILING_BANDS):
+        if data.shape[-1] == count or (data.shape[-3] != count and data.shape[-1] <= MAX_TRAILING_BANDS):
             dims = ["time", "y", "x", "band"][-data.ndim :]
     masked = isinstance(data, np.ma.MaskedArray)
     cube = _of_data_array(xr.DataArray(data.data if masked else data, dims=dims).rename(None))

@@ -34,5 +34,5 @@ def info(source: PathOrUrl, **options: Any) -> dict[str, Any]:
     """The bands, level and scaling that a run with these options would use, and what each was decided from."""
     parsed = Options.parse(**options)
     with Scene.open(source, parsed) as scene:
-        side = {ending: [band.description for band in extra.header.bands] for ending, extra in scene.extras.items()}
+        side = {suffix: [band.description for band in extra.header.bands] for suffix, extra in scene.sidecars.items()}
         return {**describe_scene(scene.header, scene.survey(parsed)[0]), "side_files": side}

@@ -53,24 +53,24 @@ def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
         raise kind(f"{context}: {cause(error)}") from None
 
 
-# Holds the ending of a side file. A raster that a user derives from it keeps the tag, but seldom the ending.
+# Holds the suffix of a side file. A raster that a user derives from it keeps the tag, but seldom the suffix.
 SIDE_TAG = "RSDEHAZE_SIDE_FILE"
 
 
 @dataclass(frozen=True)
-class Glance:
+class HeaderPeek:
     names: tuple[str, ...]
     palette: bool
     dehazed: bool
-    side_ending: str | None
+    sidecar_suffix: str | None
 
 
-def glance(location: str) -> Glance | None:
+def peek_header(location: str) -> HeaderPeek | None:
     """None if GDAL cannot open it; whoever needs the file reports why."""
     try:
         with environment(), rasterio.open(location) as dataset:
             names = tuple(name or "" for name in dataset.descriptions)
             palette, tags = ColorInterp.palette in dataset.colorinterp, dataset.tags()
-            return Glance(names, palette, "RSDEHAZE_VERSION" in tags, tags.get(SIDE_TAG))
+            return HeaderPeek(names, palette, "RSDEHAZE_VERSION" in tags, tags.get(SIDE_TAG))
     except GDAL_ERRORS:
         return None

@@ -20,9 +20,9 @@ from rsdehaze.options import PathOrUrl
 
 GeoJson = PathOrUrl | Mapping[str, Any]
 # Parsed JSON takes up to ten times its size in memory.
-MOST_BYTES = 256 * 2**20
+MAX_BYTES = 256 * 2**20
 # Beyond any map or image; areas of larger shapes would overflow.
-MOST_COORDINATE = 1e15
+MAX_COORDINATE = 1e15
 LONGITUDE_LATITUDE = 4326
 # Only a code is taken from the name, because GDAL would open a path or URL given as a CRS.
 _CRS_CODE = re.compile(r"\b(EPSG|ESRI)(?:\.xml#|[:/]+(?:[\d.]+[:/]+)?)(\d{1,9})$", re.IGNORECASE)
@@ -54,15 +54,15 @@ def read_features(source: GeoJson) -> Features:
     parsed = [_feature(feature, f"feature {number} of {name}") for number, feature in enumerate(features, 1)]
     geometries = shapely.force_2d(np.array([geometry for geometry, _ in parsed], object))
     points, owners = shapely.get_coordinates(geometries, return_index=True)
-    if (wild := ~(np.abs(points) < MOST_COORDINATE).all(1)).any():
+    if (wild := ~(np.abs(points) < MAX_COORDINATE).all(1)).any():
         raise SourceError(f"feature {owners[wild][0] + 1} of {name} has a coordinate that is not a usable number")
     return Features(geometries.tolist(), [properties for _, properties in parsed], _crs(data.get("crs"), name))
 
 
 def _load(path: Path) -> Any:
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise SourceError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that GeoJSON may take")
+        if path.stat().st_size > MAX_BYTES:
+            raise SourceError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that GeoJSON may take")
         return json.loads(path.read_bytes())  # from bytes, json tells UTF-8 from UTF-16 and skips a BOM
     except OSError as error:
         raise SourceError(f"cannot read {path}: {error.strerror}") from None

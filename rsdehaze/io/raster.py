@@ -191,13 +191,13 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
 # A row of tiles with its halos touches three rows of blocks, two of which the next row needs again.
 ROWS_KEPT = 3
 # Enough for a 10 m band of Sentinel-2; a wider file decodes its blocks again instead.
-MOST_BYTES_KEPT = 80 * 2**20
+MAX_BYTES_KEPT = 80 * 2**20
 
 
 class _RowCache(ChunkCache):
     def keep_rows(self, bytes_per_pixel: int) -> "_RowCache":
         wanted = ROWS_KEPT * (math.ceil(self._whole.right / self._chunk[1]) + 1)
-        if wanted * math.prod(self._chunk) * bytes_per_pixel <= MOST_BYTES_KEPT:
+        if wanted * math.prod(self._chunk) * bytes_per_pixel <= MAX_BYTES_KEPT:
             self._capacity = wanted
         return self
 

@@ -14,7 +14,7 @@ from tiling.grid import Window, split
 
 # Finer pixels are read this many a side at a time, so that memory follows the tile at any --resolution.
 PIECE = 1024
-MOST_REFINEMENT = 64
+MAX_REFINEMENT = 64
 SLACK = 1e-6
 
 
@@ -127,9 +127,9 @@ def at_resolution(header: Header, metres: float | None) -> Header:
     factor = metres / header.pixel_size_m
     if abs(factor - 1) < SLACK:
         return header
-    if not 1 / MOST_REFINEMENT <= factor <= PIECE:
+    if not 1 / MAX_REFINEMENT <= factor <= PIECE:
         raise OptionError(
-            f"--resolution is in metres, from 1/{MOST_REFINEMENT} to {PIECE} times the {header.pixel_size_m:g} m "
+            f"--resolution is in metres, from 1/{MAX_REFINEMENT} to {PIECE} times the {header.pixel_size_m:g} m "
             f"of {header.name}, not {metres:g}"
         )
     a, b, c, d, e, f = header.transform[:6]

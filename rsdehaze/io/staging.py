@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rsdehaze.errors import TargetError
-from rsdehaze.io.gdal import glance
+from rsdehaze.io.gdal import peek_header
 from rsdehaze.options import PathOrUrl
 from rsdehaze.stopping import cleaned_up, unbroken
 
@@ -18,16 +18,16 @@ GEOTIFF_SUFFIXES = (".tif", ".tiff")
 # GDAL reads these as part of the raster: out.tif.ovr and so on.
 GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
 # These take the place of the suffix: out.report.json and so on.
-SIDE_FILES = (".report.json", ".report.html", ".haze.geojson", ".layers.tif", ".qa.tif", ".thermal.tif")
+SIDECAR_SUFFIXES = (".report.json", ".report.html", ".haze.geojson", ".layers.tif", ".qa.tif", ".thermal.tif")
 # The side files that are text name the program within this many bytes.
 SIGNED_WITHIN = 1024
 
 
-def beside(target: Path, ending: str) -> Path:
-    return target.with_name(target.stem + ending)
+def beside(target: Path, suffix: str) -> Path:
+    return target.with_name(target.stem + suffix)
 
 
-def companions(target: Path) -> list[Path]:
+def sidecars(target: Path) -> list[Path]:
     """Every name that an output may take up besides its own."""
     return _with_sidecars(target, _side_files(target))
 
@@ -40,7 +40,7 @@ def outdated(target: Path, coming: Collection[str]) -> list[Path]:
 def refuse_others_files(target: Path) -> None:
     """For a target that does not exist. Side files left over from a deleted output may go, but no others."""
     namesakes = filter(Path.exists, map(target.with_suffix, GEOTIFF_SUFFIXES))
-    twins = [path for path in namesakes if (seen := glance(str(path))) and seen.dehazed]
+    twins = [path for path in namesakes if (seen := peek_header(str(path))) and seen.dehazed]
     for path in filter(Path.exists, _side_files(target)):
         if twins or not _is_ours(path):
             whose = f"belongs to {twins[0]}" if twins else "was not written by rsdehaze"
@@ -48,20 +48,20 @@ def refuse_others_files(target: Path) -> None:
 
 
 def _side_files(target: Path) -> list[Path]:
-    return [beside(target, ending) for ending in SIDE_FILES] if target.suffix.lower() in GEOTIFF_SUFFIXES else []
+    return [beside(target, suffix) for suffix in SIDECAR_SUFFIXES] if target.suffix.lower() in GEOTIFF_SUFFIXES else []
 
 
 def _with_sidecars(target: Path, sides: list[Path]) -> list[Path]:
     rasters = [path for path in (target, *sides) if path.suffix.lower() in GEOTIFF_SUFFIXES]
-    return [*sides, *(path.with_name(path.name + ending) for path in rasters for ending in GDAL_SIDECARS)]
+    return [*sides, *(path.with_name(path.name + suffix) for path in rasters for suffix in GDAL_SIDECARS)]
 
 
 def _is_ours(path: Path) -> bool:
     if not path.is_file():
         return False
     if path.suffix in GEOTIFF_SUFFIXES:
-        seen = glance(str(path))
-        return bool(seen and seen.side_ending and path.name.endswith(seen.side_ending))
+        seen = peek_header(str(path))
+        return bool(seen and seen.sidecar_suffix and path.name.endswith(seen.sidecar_suffix))
     with path.open("rb") as file:
         return b"rsdehaze" in file.read(SIGNED_WITHIN)
 
@@ -78,7 +78,7 @@ def geotiff_path(target: PathOrUrl) -> Path:
 def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool) -> Iterator[Path]:
     """Yield a draft path with the target's name. On success, all files in the draft's folder move beside `target`.
 
-    A GeoTIFF's old companions are removed as it is replaced. Neither they nor the target may be one of `inputs`.
+    A GeoTIFF's old sidecars are removed as it is replaced. Neither they nor the target may be one of `inputs`.
     """
     inputs = [Path(path) for path in inputs if os.path.exists(path)]  # noqa: PTH110
     # The folder's name is fixed, so a second job finds the lock, and the next run clears what a killed one left.
@@ -111,7 +111,7 @@ def _check(target: Path, inputs: list[Path], overwrite: bool) -> None:
         raise TargetError(f"the folder {target.parent} does not exist")
     if target.is_dir():
         raise TargetError(f"{target} is a folder; name a file")
-    for path in (target, *companions(target)):
+    for path in (target, *sidecars(target)):
         if _is_input(path, inputs):
             raise TargetError(f"{path} is an input, and writing {target} would replace it; choose another name")
     if target.exists() and not overwrite:

@@ -10,15 +10,15 @@ from typing import Any
 
 from rsdehaze.errors import SourceError
 
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_table(path: Path, *needed: str) -> list[dict[str, str]]:
     """Rows by lower-case column name. The header is the first line that names the `needed` columns."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise SourceError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that a table may take")
+        if path.stat().st_size > MAX_BYTES:
+            raise SourceError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that a table may take")
         lines = path.read_text("utf-8-sig").splitlines(keepends=True)
         for delimiter in ",;\t":  # spreadsheets choose by locale
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -17,7 +17,7 @@ from rsdehaze.options import Options
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, RED_UM, Radiometry
-from rsdehaze.scene.sample import MOST_VALUES_PER_BAND
+from rsdehaze.scene.sample import MAX_VALUES_PER_BAND
 from rsdehaze.scene.validity import Pixels
 from tiling.grid import Window, split
 
@@ -124,7 +124,7 @@ class Survey:
 
     def pixels(self, function: Callable[[Patch, Window], Tensor]) -> Tensor:
         """`function`'s (plane, row, column) results for windows of all patches, thinned to a bounded (plane, pixel)."""
-        step = 1 + 2 * (sum(patch.window.area for patch in self.patches) // (2 * MOST_VALUES_PER_BAND))
+        step = 1 + 2 * (sum(patch.window.area for patch in self.patches) // (2 * MAX_VALUES_PER_BAND))
         pieces = ((patch, window) for patch in self.patches for window in split(patch.whole, SURVEY_PIECE))
         return torch.cat([function(patch, window).flatten(1)[:, ::step].clone() for patch, window in pieces], 1)
 

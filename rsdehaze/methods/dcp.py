@@ -29,7 +29,7 @@ WATER_NIR_FLOOR = 0.045
 HAZE_REFLECTANCE = 0.17
 NEIGHBOUR_SHARE = 0.7
 NEIGHBOUR_RADIUS_CELLS = 4
-LEAST_TRANSMISSION = 0.3
+MIN_TRANSMISSION = 0.3
 # Between these excesses over the floor, what lies there is cloud, snow or a roof, and is left alone.
 OPAQUE_EXCESS = (0.2, 0.33)
 GLARE_REFLECTANCE = (0.25, 0.38)
@@ -147,7 +147,7 @@ class BandwiseDarkChannel(Method):
         airlight = HAZE_REFLECTANCE + NEIGHBOUR_SHARE * near
         headroom = (airlight[prior.witnesses].amin(0) - prior.floors[0]).clamp_min(0.05)
         removed = excess + FLOOR_MARGIN * filters.smoothstep(excess, *SURE_EXCESS)
-        transmission = (1 - removed / headroom).clamp_min(LEAST_TRANSMISSION) ** patch.tensor(exponents)
+        transmission = (1 - removed / headroom).clamp_min(MIN_TRANSMISSION) ** patch.tensor(exponents)
         path_radiance = (airlight - shift) / scale * (1 - transmission)
         opacity = filters.smoothstep(torch.minimum(own, opened + 0.1), *OPAQUE_EXCESS)
         haze = Haze(transmission, path_radiance, opacity, weight)

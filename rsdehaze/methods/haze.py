@@ -10,7 +10,7 @@ from rsdehaze.ops.cells import Spread
 from tiling.grid import Window
 
 # A pixel keeps at least this share of its brightness above black, so that water and shadow keep their texture.
-LEAST_KEPT = 0.1
+MIN_KEPT = 0.1
 CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
 
 
@@ -51,12 +51,12 @@ class Haze:
         """
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
-        lowest = (offset - black) / scale * (LEAST_KEPT - 1)
+        lowest = (offset - black) / scale * (MIN_KEPT - 1)
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)
             change.addcmul_(gain, stored)
-            limit = torch.add(lowest, stored, alpha=LEAST_KEPT - 1, out=gain).clamp_max_(0)
+            limit = torch.add(lowest, stored, alpha=MIN_KEPT - 1, out=gain).clamp_max_(0)
             return stored.add_(torch.maximum(change, limit, out=change))
 
         return invert

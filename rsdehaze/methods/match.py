@@ -28,7 +28,7 @@ SCENE_SHARE = 0.02
 # A cell this many median residuals from the fit counts for a quarter.
 CHANGE_RESIDUALS = 4.0
 # Residuals under about this much reflectance are noise.
-LEAST_RESIDUAL = 5e-4
+MIN_RESIDUAL = 5e-4
 # Ground whose texture correlates this well between the dates is the same ground, however hazy.
 SAME_TEXTURE = (0.6, 0.9)
 
@@ -112,9 +112,9 @@ class Match(Method):
         contrast = median([pair.scene.deviation for pair in pairs]) + 1e-6
         gain = ((median([pair.guide.deviation for pair in pairs]) + 1e-6) / contrast).clamp(*GAIN_RANGE)
         offset = median([pair.guide.mean - gain * pair.scene.mean for pair in pairs])
-        usual = median([pair.residual(gain, offset) for pair in pairs]) + LEAST_RESIDUAL
+        usual = median([pair.residual(gain, offset) for pair in pairs]) + MIN_RESIDUAL
         overall = torch.stack([gain, offset, contrast, usual])
-        local = median([pair.residual(*self._fields(pair, overall, usual)) for pair in pairs]) + LEAST_RESIDUAL
+        local = median([pair.residual(*self._fields(pair, overall, usual)) for pair in pairs]) + MIN_RESIDUAL
         facts = {"gain": gain.flatten().tolist(), "offset": offset.flatten().tolist()}
         return Restorer(partial(self._restore, overall, local), (2 * PASSES * self._radius + 1) * CELL, facts=facts)
 

@@ -35,7 +35,7 @@ GLARE_REFLECTANCE = (0.36, 0.5)
 GLARE_RADIUS_CELLS = 10
 
 
-def obstacle(bands: BandSet) -> str | None:
+def why_unsupported(bands: BandSet) -> str | None:
     """Why physnet cannot work on these bands, if it cannot."""
     filled = slots.slot_bands(bands).keys() - {slots.CIRRUS}
     if not bands.wavelengths_known:
@@ -73,7 +73,7 @@ class Physnet(Method):
     takes: ClassVar[tuple[str, ...]] = ("weights",)
 
     def check(self, header: Header, bands: BandSet, options: Options) -> None:
-        if reason := obstacle(bands):
+        if reason := why_unsupported(bands):
             raise MethodError(reason)
         Weights.open("physnet", options.weights)
 

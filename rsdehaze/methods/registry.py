@@ -58,9 +58,9 @@ def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
     if name == "auto" and options.model is not None:
         name = "model"
     elif name == "auto":
-        from rsdehaze.methods.physnet import obstacle
+        from rsdehaze.methods.physnet import why_unsupported
 
-        name = "dcp" if obstacle(bands) and not options.weights else "physnet"
+        name = "dcp" if why_unsupported(bands) and not options.weights else "physnet"
     method = method_class(name).configured(name, options.param)
     for option in METHOD_OPTIONS:
         if getattr(options, option) is not None and option not in method.takes:

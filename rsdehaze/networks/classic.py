@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rsdehaze.networks.slots import CORRECTED, SLOT_UM
 
-LEAST_TRANSMISSION = 0.1
+MIN_TRANSMISSION = 0.1
 
 
 class ValidConv(nn.Module):
@@ -72,4 +72,4 @@ class ClassicNet(nn.Module):
         """The clear picture, whose first three bands gave `field`. `spectrum` is (band, reference band) weights."""
         exponents = (spectrum @ self.log_exponents).exp()[:, None, None]
         airlight = (spectrum @ self.airlight)[:, None, None]
-        return (picture - airlight) * (field.clamp(LEAST_TRANSMISSION, 1).log() * -exponents).exp() + airlight
+        return (picture - airlight) * (field.clamp(MIN_TRANSMISSION, 1).log() * -exponents).exp() + airlight

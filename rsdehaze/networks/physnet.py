@@ -41,7 +41,7 @@ STRIP_CELLS = 2**14
 NEAR_RADIUS_CELLS = 5
 # Errors in a picture's values are about this many times those in reflectance.
 PICTURE_UNIT = 3.0
-MOST_DEPTH = 2.0
+MAX_DEPTH = 2.0
 """Contrast is amplified at most e^2 times; beyond that there is only noise to bring out."""
 
 # Ground moves these weighted differences little, and haze moves them a lot: (band, other band, weight, gain).
@@ -132,7 +132,7 @@ class PhysNet(nn.Module):
         raw = self._decode(self.from_middle(middle), fine)[..., :rows, :columns]
         depth, brightening, offset, haze, opaque, spread = raw.split([CORRECTED] * 3 + [1] * 3, 1)
         gate = haze.sigmoid()
-        depth = (depth - 1.5).sigmoid() * (MOST_DEPTH * gate)
+        depth = (depth - 1.5).sigmoid() * (MAX_DEPTH * gate)
         return Prediction(depth, brightening * (0.3 * gate), offset * (0.1 * gate), haze, opaque - 3, spread - 4.5)
 
     def _encode(self, cells: Cells, context: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from rsdehaze.errors import MethodError
 from rsdehaze.options import PathOrUrl
 
 FORMAT_VERSION = 1
-MOST_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 NETWORKS = {
     "physnet": "rsdehaze.networks.physnet:PhysNet",
     "aodnet": "rsdehaze.networks.aodnet:AodNet",
@@ -27,7 +27,7 @@ NETWORKS = {
 
 _built: dict[tuple[str, torch.device], nn.Module] = {}
 _building = threading.Lock()
-_MOST_KEPT = 4
+_MAX_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Weights:
         """A file's weights, or the shipped ones."""
         path = Path(path or Path(__file__).with_name(f"{architecture}.safetensors"))
         try:
-            if path.stat().st_size > MOST_BYTES:
-                raise MethodError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that weights may take")
+            if path.stat().st_size > MAX_BYTES:
+                raise MethodError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that weights may take")
             with safetensors.safe_open(path, "pt") as file:
                 description = json.loads((file.metadata() or {})["rsdehaze"])
             version, found = int(description["format_version"]), description["architecture"]
@@ -71,7 +71,7 @@ class Weights:
         """Ready for inference. Built once per process and device."""
         with _building:
             if (self.sha256, device) not in _built:
-                if len(_built) >= _MOST_KEPT:
+                if len(_built) >= _MAX_KEPT:
                     del _built[next(iter(_built))]
                 _built[self.sha256, device] = self.build().requires_grad_(False).eval().to(device)
             return _built[self.sha256, device]

@@ -31,7 +31,7 @@ Block = tuple[np.ndarray, np.ndarray | None]
 @dataclass(frozen=True)
 class TileOutput:
     rasters: dict[str, Block]
-    """By file ending; the main output's is empty."""
+    """By file suffix; the main output's is empty."""
     outlines: list[Any] = field(default_factory=list)
     record: Record | None = None
 
@@ -75,8 +75,8 @@ class Job:
         output = device_queue.run(
             self.plan.options.device, partial(self._restore, self.scene.read(tile.padded), tile, inside)
         )
-        for ending, source in self.scene.extras.items():
-            output.rasters[ending] = self._clipped(source.read(core), inside, source.header)
+        for suffix, source in self.scene.sidecars.items():
+            output.rasters[suffix] = self._clipped(source.read(core), inside, source.header)
         return output
 
     def _restore(self, pixels: Pixels, tile: Tile, inside: np.ndarray | None) -> TileOutput:

@@ -26,7 +26,7 @@ def output_header(job: Job) -> Header:
 def open_outputs(job: Job, draft: Path, layout: Layout, threads: int) -> Iterator[Callable[[Window, TileOutput], None]]:
     options: Options = job.plan.options
     header = output_header(job)
-    sides = {ending: job.cropped(source.header) for ending, source in job.scene.extras.items()}
+    sides = {suffix: job.cropped(source.header) for suffix, source in job.scene.sidecars.items()}
     if options.layers:
         sides[".layers.tif"] = layers_header(header, job.scene.bands)
     polygons = None
@@ -37,14 +37,14 @@ def open_outputs(job: Job, draft: Path, layout: Layout, threads: int) -> Iterato
 
     with ExitStack() as files:
         writers = {"": files.enter_context(geotiff(draft, header, layout, bool(job.scene.bands.having("qa"))))}
-        for ending, side in sides.items():
+        for suffix, side in sides.items():
             side_layout = Layout.choose(side, layout.tile_size, {}, threads, options.cog)
-            signed = side.tagged({SIDE_TAG: ending})
-            writers[ending] = files.enter_context(geotiff(beside(draft, ending), signed, side_layout, categorical=True))
+            signed = side.tagged({SIDE_TAG: suffix})
+            writers[suffix] = files.enter_context(geotiff(beside(draft, suffix), signed, side_layout, categorical=True))
 
         def write(core: Window, output: TileOutput) -> None:
-            for ending, (values, mask) in output.rasters.items():
-                writers[ending](core.relative_to(job.region), values, mask)
+            for suffix, (values, mask) in output.rasters.items():
+                writers[suffix](core.relative_to(job.region), values, mask)
             if polygons:
                 polygons.add(output.outlines)
 

@@ -14,7 +14,7 @@ BINS = 48
 HISTOGRAM_PIXELS, SCATTER_PIXELS = 2**13, 400
 # Axes leave out this share of the values at each end, so that a few glints do not squeeze the rest.
 TAIL = 0.005
-MOST_MARKED_BANDS, MOST_NAMED_BANDS, MOST_LABEL = 24, 6, 10
+MAX_MARKED_BANDS, MAX_NAMED_BANDS, MAX_LABEL = 24, 6, 10
 Series = Mapping[str, np.ndarray]
 
 
@@ -92,12 +92,12 @@ def spectra(means: Mapping[str, Sequence[float | None]], bands: BandSet) -> Char
     across = (places.min() - margin, places.max() + margin)
     x, y = _axes(width, height, across, (min(0, values.min()), max(0, values.max()) * 1.08))
     ticks = x.ticks(7)
-    if not by_wavelength and count <= MOST_NAMED_BANDS:
-        ticks = list(zip(x.at(places).round(1).tolist(), (band.name[:MOST_LABEL] for band in bands.bands), strict=True))
+    if not by_wavelength and count <= MAX_NAMED_BANDS:
+        ticks = list(zip(x.at(places).round(1).tolist(), (band.name[:MAX_LABEL] for band in bands.bands), strict=True))
     paths = []
     for name, line in series.items():
         points = x.at(places[order]), y.at(line[order])
-        paths += [(f"line {name}", _line(*points))] + [(f"marks {name}", _dots(*points))] * (count <= MOST_MARKED_BANDS)
+        paths += [(f"line {name}", _line(*points))] + [(f"marks {name}", _dots(*points))] * (count <= MAX_MARKED_BANDS)
     return Chart("by wavelength in µm" if by_wavelength else "by band", width, height, ticks, y.ticks(5), paths)
 
 

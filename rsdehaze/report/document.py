@@ -161,9 +161,9 @@ class Report(Mapping[str, Any]):
 
     def write_beside(self, output: Path) -> None:
         """For out.tif, write out.report.json and out.report.html."""
-        for ending, text in ((".report.json", to_json(self.data)), (".report.html", self.html())):
+        for suffix, text in ((".report.json", to_json(self.data)), (".report.html", self.html())):
             # A path that is not valid Unicode is escaped, in a way that JSON reads back.
-            beside(output, ending).write_bytes(text.encode("utf-8", "backslashreplace"))
+            beside(output, suffix).write_bytes(text.encode("utf-8", "backslashreplace"))
 
     def html(self, standalone: bool = True) -> str:
         """The visual report, as a whole document or as an element of another."""

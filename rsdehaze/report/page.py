@@ -29,7 +29,7 @@ from rsdehaze.report.preview import (
 from tiling.grid import Shape, Window
 
 # A longer, thinner picture is stretched to this ratio, or it could not be seen.
-MOST_ASPECT = 5
+MAX_ASPECT = 5
 # Up to this many pixels a preview is shown much enlarged, so it is kept lossless.
 EXACT_PIXELS = 160**2
 LEVEL_NAMES = {
@@ -162,7 +162,7 @@ def _records(data: Data) -> list[Table]:
 
 
 def _aspect(shape: Shape) -> float:
-    return round(min(max(shape[1] / shape[0], 1 / MOST_ASPECT), MOST_ASPECT), 4)
+    return round(min(max(shape[1] / shape[0], 1 / MAX_ASPECT), MAX_ASPECT), 4)
 
 
 def _shown(data: Data, preview: Preview, other: str) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _shown(data: Data, preview: Preview, other: str) -> dict[str, Any]:
     caption = f"One stretch for both, of {'the bands' if len(names) == 3 else 'the band'} {', '.join(names)}."
     if preview.amount.shape != region.shape:
         caption += f" Reduced from {columns} \N{MULTIPLICATION SIGN} {rows} px."
-    if max(rows, columns) > MOST_ASPECT * min(rows, columns):
+    if max(rows, columns) > MAX_ASPECT * min(rows, columns):
         caption += " Widened to be visible."
     if np.isnan(preview.before[stretch.bands[0]]).any():
         caption += " Invalid pixels are black."

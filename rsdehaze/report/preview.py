@@ -15,9 +15,9 @@ from rsdehaze.scene.bands import Band, BandSet
 from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
 from tiling.grid import Shape, Window
 
-MOST_SIDE = 768
-MOST_VALUES = 2**22
-MOST_SHOWN_BANDS = 6
+MAX_SIDE = 768
+MAX_VALUES = 2**22
+MAX_SHOWN_BANDS = 6
 # Near and short-wave infrared: after the visible bands, these say most about what a method did.
 INFRARED_UM = (NIR_UM, 1.61, 2.2)
 STRETCH_PERCENTILES = (0.5, 99)
@@ -60,7 +60,7 @@ class Preview:
     """The part of the scene that is shown."""
 
 
-def preview_step(shape: Shape, bands: int, side: int = MOST_SIDE, values: int = MOST_VALUES) -> int:
+def preview_step(shape: Shape, bands: int, side: int = MAX_SIDE, values: int = MAX_VALUES) -> int:
     return math.ceil(max(max(shape) / side, math.sqrt(math.prod(shape) * bands / values)))
 
 
@@ -78,7 +78,7 @@ def colour_bands(scene: Mapping[str, Any]) -> list[int]:
     if len(natural) == 3:
         return natural
     count = len(spectral.bands)
-    if count > 2 * MOST_SHOWN_BANDS:  # neighbouring narrow bands would give grey
+    if count > 2 * MAX_SHOWN_BANDS:  # neighbouring narrow bands would give grey
         return [count // 4, count // 8, 0]
     return [0, 1, 2] if count >= 3 else [0, 0, 0]
 
@@ -88,8 +88,8 @@ def shown_bands(scene: Mapping[str, Any]) -> list[int]:
     spectral = spectral_bands(scene)
     count = len(spectral.bands)
     infrared = [index for um in INFRARED_UM if (index := spectral.nearest(um)) is not None]
-    spread = np.linspace(count - 1, 0, MOST_SHOWN_BANDS).round().astype(int).tolist()
-    return sorted(list(dict.fromkeys(colour_bands(scene) + infrared + spread))[:MOST_SHOWN_BANDS])
+    spread = np.linspace(count - 1, 0, MAX_SHOWN_BANDS).round().astype(int).tolist()
+    return sorted(list(dict.fromkeys(colour_bands(scene) + infrared + spread))[:MAX_SHOWN_BANDS])
 
 
 def thinned(image: np.ndarray, pixels: int) -> np.ndarray:
@@ -140,7 +140,7 @@ class Stretch:
         return result
 
 
-MOST_MAP_SIDE = 320
+MAX_MAP_SIDE = 320
 # Few enough to compress well, and more than the eye tells apart.
 LEVELS = 64
 INVALID, MARKED = LEVELS, LEVELS + 1
@@ -200,7 +200,7 @@ def _palette(ramp: Ramp) -> bytes:
 
 def coloured(values: np.ndarray, ramp: Ramp, top: float, marked: np.ndarray | None = None) -> str:
     """A map from 0 to `top`; transparent where it is NaN."""
-    picks = (slice(None, None, math.ceil(max(values.shape) / MOST_MAP_SIDE)),) * 2
+    picks = (slice(None, None, math.ceil(max(values.shape) / MAX_MAP_SIDE)),) * 2
     values = values[picks]
     levels = np.where(np.isnan(values), INVALID, values.clip(0, top) * ((LEVELS - 1) / top) + 0.5).astype("uint8")
     if marked is not None:

@@ -87,7 +87,7 @@ def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 # Angles need every band, so their map is smaller than the preview.
 ANGLE_SIDE, ANGLE_VALUES = 320, 2**21
-LEAST_DETAIL, MOST_DETAIL = 96, 320
+MIN_DETAIL, MAX_DETAIL = 96, 320
 # A candidate for the detail is judged from about this many points a side.
 DETAIL_POINTS = 12
 Truth = tuple[Tensor, Tensor | None]
@@ -149,7 +149,7 @@ class Sketcher:
         self, core: Window, before: np.ndarray, after: np.ndarray, amount: np.ndarray, classes: np.ndarray
     ) -> tuple[Window, float]:
         """The window where most changed on ground that shows through the haze and has texture, unlike open water."""
-        side = min(max(LEAST_DETAIL, max(self.lattice.region.shape) // 3), MOST_DETAIL)
+        side = min(max(MIN_DETAIL, max(self.lattice.region.shape) // 3), MAX_DETAIL)
         skip = max(1, side // (self.lattice.step * DETAIL_POINTS))
         step = skip * self.lattice.step
         before, after, amount, classes = (

@@ -12,9 +12,9 @@ from rasterio.crs import CRS
 from rsdehaze.errors import SourceError
 from tiling.grid import Shape
 
-MOST_BANDS = 2048
-MOST_SIDE_PIXELS = 1_000_000
-MOST_SAMPLES = 2**40
+MAX_BANDS = 2048
+MAX_SIDE_PIXELS = 1_000_000
+MAX_SAMPLES = 2**40
 METRES_PER_DEGREE = 111_320
 
 Tags = Mapping[str, Mapping[str, str]]
@@ -69,8 +69,8 @@ def check_size(name: str, shape: Shape, count: int) -> None:
     size = f"{shape[1]} x {shape[0]} pixels in {count} bands"
     if 0 in (*shape, count):
         raise SourceError(f"{name} is empty: {size}")
-    if count > MOST_BANDS or max(shape) > MOST_SIDE_PIXELS or math.prod(shape) * count > MOST_SAMPLES:
+    if count > MAX_BANDS or max(shape) > MAX_SIDE_PIXELS or math.prod(shape) * count > MAX_SAMPLES:
         raise SourceError(
-            f"{name} claims {size}; the limits are {MOST_SIDE_PIXELS:,} pixels a side, "
-            f"{MOST_BANDS} bands and 2^40 values in all"
+            f"{name} claims {size}; the limits are {MAX_SIDE_PIXELS:,} pixels a side, "
+            f"{MAX_BANDS} bands and 2^40 values in all"
         )

@@ -15,7 +15,7 @@ from tiling.schedule import default_workers
 WINDOWS_A_SIDE = 6
 # Fewer valid pixels than this, and the lattice has missed the ground in a scene that is mostly nodata.
 ENOUGH_PIXELS = 2**15
-MOST_VALUES_PER_BAND = 2**18
+MAX_VALUES_PER_BAND = 2**18
 
 
 def sample_windows(header: Header) -> Iterator[list[Window]]:
@@ -47,7 +47,7 @@ def take_sample(read: Callable[[Window], Pixels], header: Header, bands: BandSet
 
 def percentiles(sample: list[Pixels], indexes: list[int], levels: list[float]) -> np.ndarray:
     """(level, band) percentiles of the stored values; NaN for a band with none."""
-    step = 1 + 2 * (sum(pixels.window.area for pixels in sample) // (2 * MOST_VALUES_PER_BAND))
+    step = 1 + 2 * (sum(pixels.window.area for pixels in sample) // (2 * MAX_VALUES_PER_BAND))
     columns = []
     for index in indexes:
         values = np.sort(np.concatenate([[], *(pixels.valid_values(index)[::step] for pixels in sample)]))

@@ -28,7 +28,7 @@ IMPOSSIBLY_DARK_LANDSAT = -0.08
 BRIGHTEST_MEDIAN = 1.6
 DIMMEST_HIGHLIGHT = 0.004
 # With a scale that gives 8-bit values no more range than this, they are a picture made from the scaled ones.
-LEAST_8_BIT_RANGE = 0.05
+MIN_8_BIT_RANGE = 0.05
 OFFSET_DOUBT = "No band is dark enough to rule out Sentinel-2's +1000 offset"
 
 
@@ -107,7 +107,7 @@ def reflectance_scaling(
     in_range = header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN
     stale = in_range and has_scale and options.scale is None and _most(tails.bright * scales) < DIMMEST_HIGHLIGHT
 
-    if header.dtype.itemsize == 1 and options.scale is None and 255 * _most(scales[spectral]) < LEAST_8_BIT_RANGE:
+    if header.dtype.itemsize == 1 and options.scale is None and 255 * _most(scales[spectral]) < MIN_8_BIT_RANGE:
         return None
     if stale:  # as after `array * 0.0001`, which keeps the attributes
         scaling = _scaled_already(offsets, spectral, tails, options)

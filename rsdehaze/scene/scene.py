@@ -40,8 +40,8 @@ class Scene:
     source: Source
     header: Header
     bands: BandSet
-    extras: Mapping[str, Source] = field(default_factory=dict)
-    """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the ending of their side file."""
+    sidecars: Mapping[str, Source] = field(default_factory=dict)
+    """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the suffix of their side file."""
     exclusions: tuple[Exclusion, ...] = ()
     notes: tuple[str, ...] = ()
     assembled: bool = False
@@ -62,10 +62,12 @@ class Scene:
                 scene = cls.of(raster, options).narrowed(options)
             else:
                 made = assemble(product, os.fspath(location), options)
-                for source in (made.source, *made.extras.values()):
+                for source in (made.source, *made.sidecars.values()):
                     opened.callback(source.close)
                 scene = cls.of(made.source, made.options)
-                scene = replace(scene, extras=made.extras, exclusions=made.exclusions, notes=made.notes, assembled=True)
+                scene = replace(
+                    scene, sidecars=made.sidecars, exclusions=made.exclusions, notes=made.notes, assembled=True
+                )
             scene = scene.masked(options.mask)
             opened.pop_all()
         return scene
@@ -152,7 +154,7 @@ class Scene:
         return replace(self.header, bands=tuple(bands))
 
     def close(self) -> None:
-        for source in (self.source, *self.extras.values(), *(one.source for one in self.exclusions)):
+        for source in (self.source, *self.sidecars.values(), *(one.source for one in self.exclusions)):
             source.close()
 
     def __enter__(self) -> "Scene":

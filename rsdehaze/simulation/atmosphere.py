@@ -21,8 +21,8 @@ from rsdehaze.simulation.layers import LAYERS, VEILS, Layer, Veil
 from tiling.grid import Window
 
 KINDS = (*LAYERS, *VEILS)
-MOST_ADJACENCY_CELLS = 8
-HALO = (2 * MOST_ADJACENCY_CELLS + 2) * CELL
+MAX_ADJACENCY_CELLS = 8
+HALO = (2 * MAX_ADJACENCY_CELLS + 2) * CELL
 # Between these cloud reflectances the ground sinks below the noise, and cloud must stay cloud.
 OPAQUE_REFLECTANCE = (0.27, 0.45)
 # Layers deeper than this are cloud whose shadow is part of the scene, and not haze to remove.
@@ -58,7 +58,7 @@ class Atmosphere:
         return cls(
             tuple(LAYERS[kind](random, size, patchy) for kind in kinds if kind in LAYERS),
             tuple(VEILS[kind](random, size, patchy) for kind in kinds if kind in VEILS),
-            int(random.integers(2, MOST_ADJACENCY_CELLS + 1)),
+            int(random.integers(2, MAX_ADJACENCY_CELLS + 1)),
             log_uniform(random, 0.0003, 0.002),
             int(random.integers(2**31)),
             random.uniform(1.1, 1.9),

@@ -17,7 +17,7 @@ REFERENCE_UM = 0.55
 # Sentinel-2 records each band this many seconds after blue, so high cloud lies elsewhere in each.
 LAG_UM = (0.443, 0.49, 0.56, 0.665, 0.705, 0.783, 0.84, 0.865, 0.945, 1.375, 1.61, 2.2)
 LAG_S = (2.3, 0.0, 0.53, 1.0, 1.27, 1.8, 0.26, 2.06, 2.6, 0.85, 1.47, 2.09)
-MOST_PARALLAX_PX = 8
+MAX_PARALLAX_PX = 8
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ class Layer:
         """The pattern as each band sees it."""
         if not any(self.parallax_px_per_s):
             return self.pattern.over(window)[None]
-        wide = window.grown(MOST_PARALLAX_PX)
+        wide = window.grown(MAX_PARALLAX_PX)
         pattern = self.pattern.over(wide)
         shifts = np.outer(np.interp(wavelengths_um, LAG_UM, LAG_S) - 1, self.parallax_px_per_s)
-        starts = (shifts.round().clip(-MOST_PARALLAX_PX, MOST_PARALLAX_PX).astype(int) + MOST_PARALLAX_PX).tolist()
+        starts = (shifts.round().clip(-MAX_PARALLAX_PX, MAX_PARALLAX_PX).astype(int) + MAX_PARALLAX_PX).tolist()
         return torch.stack([pattern[y : y + window.shape[0], x : x + window.shape[1]] for y, x in starts])
 
     def shading(self, window: Window) -> Tensor:

@@ -27,7 +27,7 @@ from rsdehaze.simulation.sky import ClearSky
 from tiling.grid import Tile, Window, split
 from tiling.schedule import default_workers, stream
 
-MOST_AMOUNT = 10
+MAX_AMOUNT = 10
 # Patterns grow with the scene from this size up, so that a large one is not covered in small puffs.
 PATTERN_SCENE_PX = 400
 TYPICAL_SKY = ClearSky(0.07)
@@ -49,8 +49,8 @@ def simulate(
     The same seed gives the same pixels, whatever the tile size.
     """
     parsed, path = Options.parse(**options), geotiff_path(target)
-    if not 0 <= amount <= MOST_AMOUNT:
-        raise OptionError(f"--amount must be a number from 0 to {MOST_AMOUNT}, not {amount}")
+    if not 0 <= amount <= MAX_AMOUNT:
+        raise OptionError(f"--amount must be a number from 0 to {MAX_AMOUNT}, not {amount}")
     with (
         Scene.open(source, parsed) as scene,
         staged(path, scene.header.files, parsed.overwrite) as draft,

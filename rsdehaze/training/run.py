@@ -26,7 +26,7 @@ from rsdehaze.version import __version__
 
 CHECKPOINT_STEPS = 500
 VALIDATION_SHARE = 0.15
-MOST_GENERATED_SCENES = 600
+MAX_GENERATED_SCENES = 600
 FINE_TUNING_STEPS = 300
 FINE_TUNING_SLOWDOWN = 5
 # Losses are errors in reflectance, or less.
@@ -133,7 +133,7 @@ def _load(data: Path, options: Options, holdout: Sequence[str], recipe: Recipe) 
     description = {"places": sorted(set(places) - set(held)), "held_out": held, "checksum": checksum}
     if table.exists():
         return _Data(Paired(training), Paired(validation) if held else None, {"haze": "real pairs", **description})
-    generated = generate(np.random.default_rng(recipe.seed), min(MOST_GENERATED_SCENES, 10 + recipe.steps // 20))
+    generated = generate(np.random.default_rng(recipe.seed), min(MAX_GENERATED_SCENES, 10 + recipe.steps // 20))
     return _Data(
         Simulated(training, generated),
         Simulated(validation, []) if held else None,

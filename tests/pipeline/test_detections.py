@@ -177,7 +177,7 @@ def test_input_that_would_give_a_misleading_score_is_refused(truth, found, optio
 
 
 def test_only_neighbours_are_compared_and_piles_are_refused(monkeypatch):
-    monkeypatch.setattr(detection, "MOST_PAIRS", 400)
+    monkeypatch.setattr(detection, "MAX_PAIRS", 400)
     spread = layer(*(feature((20 * x, 0, 20 * x + 10, 10), score=1) for x in range(400)))
     assert scored(spread, spread)["map50_95"] == 1
     pile = layer(*[feature(BOX, score=1)] * 21)

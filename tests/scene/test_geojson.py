@@ -51,7 +51,7 @@ def test_the_legacy_crs_member_is_read(member, code):
     ids=range(8),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, monkeypatch, text, message):
-    monkeypatch.setattr(geojson, "MOST_BYTES", 8000)
+    monkeypatch.setattr(geojson, "MAX_BYTES", 8000)
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(SourceError, match=message):
         read_features(tmp_path / "a.json")

@@ -14,7 +14,7 @@ COCO_OVERLAPS = np.linspace(0.5, 0.95, 10)
 COCO_RECALLS = np.linspace(0, 1, 101)
 # An overlap of exactly a half must not hang on how large map coordinates round.
 ROUNDING = 1e-9
-MOST_PAIRS = 5_000_000
+MAX_PAIRS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ def _neighbours(found: Objects, truth: Objects) -> np.ndarray:
         if key not in wanted:
             continue
         theirs = np.array(wanted[key])
-        tree, batch = shapely.STRtree(truth.shapes[theirs]), max(1, MOST_PAIRS // len(theirs))
+        tree, batch = shapely.STRtree(truth.shapes[theirs]), max(1, MAX_PAIRS // len(theirs))
         for start in range(0, len(members), batch):
             ours = np.array(members[start : start + batch])
             first, second = tree.query(found.shapes[ours])
             count += len(first)
-            if count > MOST_PAIRS:
+            if count > MAX_PAIRS:
                 raise SourceError(
-                    f"more than {MOST_PAIRS:,} pairs of objects overlap; if the coordinates are pixels of many images, "
+                    f"more than {MAX_PAIRS:,} pairs of objects overlap; if the coordinates are pixels of many images, "
                     "pass --image-property"
                 )
             pairs.append(np.stack([ours[first], theirs[second]]))

@@ -18,7 +18,7 @@ from tiling.grid import Window
 from tiling.reduce import Sums
 
 # Identical scenes have no finite PSNR, and neither JSON nor a mean can hold infinity.
-MOST_PSNR = 100.0
+MAX_PSNR = 100.0
 GREY_LEVELS = 256
 NO_WINDOW = f"needs a window of {2 * RADIUS + 1} x {2 * RADIUS + 1} valid pixels"
 WHY_UNDEFINED = {
@@ -77,7 +77,7 @@ class Suite:
         names = [self.bands.bands[index].name for index in self.bands.having("spectral")]
         found = spectral_scores(sums["spectral"], names)
         error, sam, ergas = found["rmse"] / self.picture.white, found["sam"], found["ergas"]
-        found["psnr"] = min(MOST_PSNR, -20 * math.log10(error)) if error else MOST_PSNR
+        found["psnr"] = min(MAX_PSNR, -20 * math.log10(error)) if error else MAX_PSNR
         found["qnr"] = None if None in (sam, ergas) else math.exp(-sam / 10 - ergas / 100)
         for name in ("ssim", "uiqi", "ciede2000"):
             if name in sums and sums[name]["count"]:

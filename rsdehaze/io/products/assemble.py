@@ -19,13 +19,13 @@ from rsdehaze.scene.scaling import SCALING_FROM
 from rsdehaze.scene.sensors import SENSOR_TAG, simplified
 from rsdehaze.scene.validity import flag_rule
 
-QA_ENDING, THERMAL_ENDING = ".qa.tif", ".thermal.tif"
+QA_SUFFIX, THERMAL_SUFFIX = ".qa.tif", ".thermal.tif"
 
 
 @dataclass(frozen=True)
 class Assembled:
     source: Stack
-    extras: dict[str, Stack]
+    sidecars: dict[str, Stack]
     exclusions: tuple[Exclusion, ...]
     notes: tuple[str, ...]
     options: Options
@@ -156,8 +156,8 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
     groups: dict[str, list[_Layer]] = {}
     for layer in layers:
         fits = layer.own.dtype == finest.dtype and _shares_nodata(layer.own, nodata)
-        ending = {"qa": QA_ENDING, "thermal": "" if fits else THERMAL_ENDING}.get(layer.band.role, "")
-        groups.setdefault(ending, []).append(layer)
+        suffix = {"qa": QA_SUFFIX, "thermal": "" if fits else THERMAL_SUFFIX}.get(layer.band.role, "")
+        groups.setdefault(suffix, []).append(layer)
     on_disk = [entry.bundle.on_disk(entry.file) for entry in product.entries if entry.present]
     shared = {
         domain: {k: v for k, v in items.items() if all(one.own.tags.get(domain, {}).get(k) == v for one in light)}
@@ -181,11 +181,11 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
     source = _stack(groups.pop(""), replace(grid, nodata=nodata))
     exclusions = tuple(
         Exclusion(layer.raster, {layer.entry.index: rule})
-        for layer in groups.get(QA_ENDING, [])
+        for layer in groups.get(QA_SUFFIX, [])
         if (rule := flag_rule(layer.entry.name))
     )
-    extras = {ending: _side(group, grid) for ending, group in groups.items()}
-    return Assembled(source, extras, exclusions, product.notes, options)
+    sidecars = {suffix: _side(group, grid) for suffix, group in groups.items()}
+    return Assembled(source, sidecars, exclusions, product.notes, options)
 
 
 def _shares_nodata(header: Header, nodata: float | None) -> bool:

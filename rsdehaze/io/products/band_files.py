@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.gdal import glance
+from rsdehaze.io.gdal import peek_header
 from rsdehaze.io.products.bundle import Bundle
 from rsdehaze.io.products.product import Entry, Product
 from rsdehaze.scene.bands import QUALITY_WORDS, band_number
@@ -59,10 +59,10 @@ def band_in_name(stem: str) -> BandName | None:
     return None
 
 
-RASTER_ENDINGS = (".tif", ".tiff", ".jp2", ".img", ".vrt", ".bsq", ".bil", ".bip", ".ntf")
+RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".vrt", ".bsq", ".bil", ".bip", ".ntf")
 # These are rasters only beside an ENVI header.
-ENVI_ENDINGS = (".dat", ".raw", ".bin")
-PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
+ENVI_SUFFIXES = (".dat", ".raw", ".bin")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _SENSOR_HINTS = {
     "landsat-8": r"l[co]0[89]|l[co][89]\d{13}\w+|hls l30|landsat ?[89]",
     "landsat-7": r"le07|lt0[45]|l[et][457]\d{13}\w+|landsat ?[457]",
@@ -86,11 +86,11 @@ def sort_files(bundle: Bundle) -> Sorted:
     for folder in (bundle, *(bundle.inside(name) for name in bundle.folders if is_resolution_folder(name))):
         envi = {file[: -len(".hdr")] for file in folder.files if file.lower().endswith(".hdr")}
         for file in folder.files:
-            described = file in envi or (file.lower().endswith(ENVI_ENDINGS) and PurePath(file).stem in envi)
-            if not (described or file.lower().endswith(RASTER_ENDINGS + PICTURE_ENDINGS)):
+            described = file in envi or (file.lower().endswith(ENVI_SUFFIXES) and PurePath(file).stem in envi)
+            if not (described or file.lower().endswith(RASTER_SUFFIXES + PICTURE_SUFFIXES)):
                 continue
             named = band_in_name(PurePath(file).stem)
-            seen = glance(folder.location(file)) if named else None
+            seen = peek_header(folder.location(file)) if named else None
             # An unreadable band still counts as one, so that it is reported and not left out.
             if named is None or (seen and (len(seen.names) != 1 or seen.palette or seen.dehazed)):
                 found.others.append((folder, file))
@@ -127,8 +127,8 @@ def read(bundle: Bundle, found: Sorted, selecting: bool) -> Product:
         if twin != entry.file:
             raise SourceError(f"{bundle.shown()} holds the band {entry.name} twice ({twin} and {entry.file})")
     for folder, file in found.others:
-        if not selecting and file.lower().endswith(RASTER_ENDINGS) and not band_in_name(PurePath(file).stem):
-            seen = glance(folder.location(file))
+        if not selecting and file.lower().endswith(RASTER_SUFFIXES) and not band_in_name(PurePath(file).stem):
+            seen = peek_header(folder.location(file))
             if seen and len(seen.names) == 1 and not (seen.dehazed or seen.palette):
                 raise SourceError(
                     f"cannot tell which band {folder.shown(file)} is; rename it (B04, red, mask), move it, "

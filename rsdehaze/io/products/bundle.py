@@ -14,10 +14,10 @@ from pathlib import Path
 
 from rsdehaze.errors import SourceError
 
-ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
-MOST_MEMBERS = 100_000
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+MAX_MEMBERS = 100_000
 # The largest real metadata, a Sentinel-2 tile's, is under 1 MiB.
-MOST_METADATA_BYTES = 8 * 2**20
+MAX_METADATA_BYTES = 8 * 2**20
 _BROKEN = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, RuntimeError, UnicodeError)
 
 
@@ -38,9 +38,9 @@ class Bundle:
                     names = [item.filename for item in zipped.infolist() if not item.is_dir()]
             else:
                 with tarfile.open(path) as tarred:
-                    names = [item.name if item.isfile() else "" for item in islice(tarred, MOST_MEMBERS + 1)]
-        if len(names) > MOST_MEMBERS:
-            raise SourceError(f"{path} holds more than {MOST_MEMBERS:,} files, so it is not one product")
+                    names = [item.name if item.isfile() else "" for item in islice(tarred, MAX_MEMBERS + 1)]
+        if len(names) > MAX_MEMBERS:
+            raise SourceError(f"{path} holds more than {MAX_MEMBERS:,} files, so it is not one product")
         return cls(path, {posixpath.normpath(name.replace("\\", "/")): name for name in names if name})
 
     @property
@@ -67,7 +67,7 @@ class Bundle:
         return self.shown(name) if self.members is None else str(self.root)
 
     def metadata(self, name: str) -> bytes:
-        most = MOST_METADATA_BYTES + 1
+        most = MAX_METADATA_BYTES + 1
         with _reading(self.shown(name)):
             if self.members is None:
                 with Path(self.shown(name)).open("rb") as file:
@@ -96,7 +96,7 @@ class Bundle:
 
 
 def is_archive(name: str) -> bool:
-    return name.lower().endswith(ARCHIVE_ENDINGS)
+    return name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def _is_zip(path: Path) -> bool:

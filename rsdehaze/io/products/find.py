@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.gdal import glance, without_secrets
+from rsdehaze.io.gdal import peek_header, without_secrets
 from rsdehaze.io.products import band_files, landsat, planet, sentinel2
 from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.bundle import Bundle, is_archive
@@ -15,11 +15,11 @@ from rsdehaze.io.products.product import Product
 from rsdehaze.io.raster import Raster
 from rsdehaze.options import Options, PathOrUrl
 from rsdehaze.scene.bands import identify_bands
-from rsdehaze.scene.header import MOST_BANDS, BandHeader, Header
+from rsdehaze.scene.header import MAX_BANDS, BandHeader, Header
 from rsdehaze.scene.sample import sample_windows
 
 # Unpacking wraps a product in a folder or two of its own name.
-MOST_WRAPPERS = 4
+MAX_WRAPPERS = 4
 
 
 def find_product(location: PathOrUrl, selecting: bool = False) -> Product | None:
@@ -50,8 +50,8 @@ def leading_files(bundle: Bundle) -> list[str]:
 
 
 def unwrapped(bundle: Bundle) -> Bundle:
-    for _ in range(MOST_WRAPPERS):
-        has_rasters = any(file.lower().endswith(band_files.RASTER_ENDINGS) for file in bundle.files)
+    for _ in range(MAX_WRAPPERS):
+        has_rasters = any(file.lower().endswith(band_files.RASTER_SUFFIXES) for file in bundle.files)
         if len(bundle.folders) != 1 or "GRANULE" in bundle.folders or has_rasters or leading_files(bundle):
             break
         bundle = bundle.inside(bundle.folders[0])
@@ -90,7 +90,7 @@ def _within(whole: Bundle, selecting: bool) -> Product | None:
     )
 
 
-_ENDINGS = re.compile(r"((\.SAFE)?(\.zip|\.tar|\.tar\.gz|\.tgz)?|\.[a-z][a-z0-9]{1,3})$", re.IGNORECASE)
+_SUFFIXES = re.compile(r"((\.SAFE)?(\.zip|\.tar|\.tar\.gz|\.tgz)?|\.[a-z][a-z0-9]{1,3})$", re.IGNORECASE)
 _PREVIEW = re.compile(r"(?<![a-z0-9])(tci|pvi|visual|preview|browse|quicklook|thumb(nail)?)(?![a-z0-9])", re.IGNORECASE)
 _SIDE_RASTER = re.compile(r"\.(layers|qa|thermal)\.tif$")
 
@@ -110,7 +110,7 @@ def scenes_in(folder: Path, skip: Path) -> list[str]:
         # Bands, whether of one scene or of several, must never be dehazed one by one.
         if not any(landsat.METADATA.fullmatch(file) and not _prefix(file) for file in leaders):
             scenes.append(str(folder))
-        others = [file for file in others if file.lower().endswith(band_files.RASTER_ENDINGS)]
+        others = [file for file in others if file.lower().endswith(band_files.RASTER_SUFFIXES)]
         others = [file for file in others if not _PREVIEW.search(file) and _is_untouched_stack(bundle.location(file))]
     else:
         others += [entry.file for entry in (*loose, *(entry for _, entry in found.quality)) if entry.bundle is bundle]
@@ -148,14 +148,14 @@ def _prefix(leader: str) -> str:
 
 
 def _is_untouched_stack(location: str) -> bool:
-    seen = glance(location)
+    seen = peek_header(location)
     return seen is None or (len(seen.names) > 1 and not seen.dehazed)
 
 
 def scene_name(source: str) -> str:
-    """The name of a source without its endings; for a metadata file, the name of its product."""
+    """The name of a source without its suffixes; for a metadata file, the name of its product."""
     if not os.path.exists(source):  # noqa: PTH110  (unlike Path, never raises)
-        return _ENDINGS.sub("", PurePosixPath(without_secrets(source)).name, count=1) or "scene"
+        return _SUFFIXES.sub("", PurePosixPath(without_secrets(source)).name, count=1) or "scene"
     path = Path(os.path.abspath(source))  # noqa: PTH100  (a link keeps its own name)
     if landsat.METADATA.fullmatch(path.name) and _prefix(path.name):
         return _prefix(path.name)[:-1]
@@ -163,14 +163,14 @@ def scene_name(source: str) -> str:
         path = path.parent
     if path.is_dir():
         return re.sub(r"\.(SAFE|zarr)$", "", path.name, flags=re.IGNORECASE)
-    return _ENDINGS.sub("", path.name, count=1)
+    return _SUFFIXES.sub("", path.name, count=1)
 
 
 def is_mask_only(source: str) -> bool:
     """Whether a file holds classes, flags or other by-products, and nothing to dehaze."""
-    endings = band_files.RASTER_ENDINGS + band_files.PICTURE_ENDINGS
-    seen = glance(source) if source.lower().endswith(endings) else None
-    if seen is None or not 0 < len(seen.names) <= MOST_BANDS:
+    suffixes = band_files.RASTER_SUFFIXES + band_files.PICTURE_SUFFIXES
+    seen = peek_header(source) if source.lower().endswith(suffixes) else None
+    if seen is None or not 0 < len(seen.names) <= MAX_BANDS:
         return False
     header = Header(source, (1, 1), np.dtype("uint8"), tuple(map(BandHeader, seen.names)))
     bands = identify_bands(header, Options())

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePath
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.gdal import glance
+from rsdehaze.io.gdal import peek_header
 from rsdehaze.io.products.band_files import UDM2_BANDS
 from rsdehaze.io.products.bundle import Bundle
 from rsdehaze.io.products.product import Entry, Product, number, parse_xml, positive, sun_tags, text_of
@@ -19,7 +19,7 @@ _SENSOR = find_sensor("planetscope")
 
 def read(bundle: Bundle, file: str) -> Product | None:
     """None if the file only has the name of such a scene: another sensor's, or one that was dehazed."""
-    match, seen = IMAGE.fullmatch(file), glance(bundle.location(file))
+    match, seen = IMAGE.fullmatch(file), peek_header(bundle.location(file))
     if match is None or seen is None or seen.dehazed or len(seen.names) not in (4, 8):
         return None
     steps, names = set(match["steps"].lower().split("_")), _SENSOR.stack(len(seen.names))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
-from rsdehaze.methods.haze import LEAST_KEPT
+from rsdehaze.methods.haze import MIN_KEPT
 from rsdehaze.networks import slots
 from rsdehaze.networks.classic import ClassicNet
 from rsdehaze.networks.physnet import as_reflectance
@@ -167,7 +167,7 @@ def _recover(network: ClassicNet, group: _Group, field: Tensor, image: Tensor) -
     """Restore the group's bands of `image` in place."""
     hazy = image[group.bands]
     picture = network.recover(((hazy - group.black) / group.span)[None], field[None], group.spectrum)[0]
-    clear = torch.maximum(picture * group.span + group.black, torch.minimum(hazy, LEAST_KEPT * hazy))
+    clear = torch.maximum(picture * group.span + group.black, torch.minimum(hazy, MIN_KEPT * hazy))
     if group.bands[0] == group.bands[1]:
         image[group.bands[0]] = clear.mean(0)
     else:

@@ -186,7 +186,7 @@ SIDE = 33
 AIRLIGHT_RADIUS = 7
 # A line of fewer pixels may well hold no haze-free one.
 ENOUGH_PIXELS = 50
-LEAST_TRUST = 0.01
+MIN_TRUST = 0.01
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class HazeLines(Method):
         colours = survey.values(rgb)
         line, distance = _polar(colours[:, ~colours.isnan().any(0)] - torch.tensor(light)[:, None])
         ends = torch.zeros(SIDE**2).scatter_reduce_(0, line, distance, "amax")
-        trust = (line.bincount(minlength=SIDE**2) / ENOUGH_PIXELS).clamp(LEAST_TRUST, 1)
+        trust = (line.bincount(minlength=SIDE**2) / ENOUGH_PIXELS).clamp(MIN_TRUST, 1)
         inversion = ColourInversion.of(survey, Picture.of(survey, rgb), airlight)
         facts = {"airlight": airlight, "lines": int((ends > 0).sum())}
         return Restorer(partial(self._restore, inversion, light, ends, trust), 2 * self.radius, facts=facts)

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate, pad
 
 from rsdehaze.errors import MethodError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, colour_bands, parameter, side_by_side
-from rsdehaze.methods.haze import LEAST_KEPT
+from rsdehaze.methods.haze import MIN_KEPT
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import CELL, Spread
 from rsdehaze.ops.curves import band_quantiles, look_up
@@ -28,7 +28,7 @@ ENVELOPE_LEVELS = 12
 
 def subtract(image: Tensor, path_radiance: Tensor) -> Tensor:
     """Changes `image` in place. Water and shadow keep some brightness, and so their texture."""
-    return image.sub_(torch.minimum(path_radiance, image.clamp_min(0).mul_(1 - LEAST_KEPT)))
+    return image.sub_(torch.minimum(path_radiance, image.clamp_min(0).mul_(1 - MIN_KEPT)))
 
 
 def lower_envelope(index: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -55,7 +55,7 @@ def _enhance(picture: Picture, curves: Tensor, patch: Patch, window: Window) -> 
 
 
 # A smaller region has too few pixels for a histogram.
-LEAST_REGION = 8
+MIN_REGION = 8
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Clahe(Method):
         return picture.restorer(equalizer, equalizer.regions.reach, region=equalizer.regions.size)
 
     def regions(self, header: Header) -> Regions:
-        rows, columns = (min(max(-(-side // self.grid), LEAST_REGION), self.region) for side in header.shape)
+        rows, columns = (min(max(-(-side // self.grid), MIN_REGION), self.region) for side in header.shape)
         return Regions((rows, columns))
 
     def _fit(self, survey: Survey) -> tuple[Picture, Equalizer]:

@@ -16,9 +16,9 @@ from rsdehaze.ops.gaussian import Gaussian
 from tiling.grid import Window
 
 # The halo is three of these, and memory grows with its square.
-MOST_SIGMA = 300
+MAX_SIGMA = 300
 # A band with less contrast than this, in natural logarithms, is flat; stretching it further would show only rounding.
-LEAST_SPAN = 0.02
+MIN_SPAN = 0.02
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Retinex(Method):
         picture = Picture.of(survey)
         sample = picture.sample(survey, partial(self._response, picture))
         low, high = band_quantiles(sample, self.tail / 100, 1 - self.tail / 100)
-        span = (high - low).clamp_min(LEAST_SPAN)
+        span = (high - low).clamp_min(MIN_SPAN)
         enhance = partial(self._enhance, picture, ((low + high - span) / 2).tolist(), span.tolist())
         widest = Gaussian(max(self.sigmas))
         return picture.restorer(enhance, widest.reach, widest.step)
@@ -65,7 +65,7 @@ class SingleScaleRetinex(_Retinex):
         R = log I - log(G_sigma * I)
     """
 
-    sigma: float = parameter(80.0, "standard deviation of the surround, in pixels", 1, MOST_SIGMA)
+    sigma: float = parameter(80.0, "standard deviation of the surround, in pixels", 1, MAX_SIGMA)
 
     @property
     def sigmas(self) -> tuple[float, ...]:
@@ -81,9 +81,9 @@ class MultiScaleRetinex(_Retinex):
         R = mean_i(log I - log(G_sigma_i * I))
     """
 
-    fine: float = parameter(15.0, "standard deviation of the first surround, in pixels", 1, MOST_SIGMA)
-    medium: float = parameter(80.0, "of the second", 1, MOST_SIGMA)
-    wide: float = parameter(250.0, "of the third", 1, MOST_SIGMA)
+    fine: float = parameter(15.0, "standard deviation of the first surround, in pixels", 1, MAX_SIGMA)
+    medium: float = parameter(80.0, "of the second", 1, MAX_SIGMA)
+    wide: float = parameter(250.0, "of the third", 1, MAX_SIGMA)
 
     @property
     def sigmas(self) -> tuple[float, ...]:
@@ -122,7 +122,7 @@ class Homomorphic(Method):
 
     radiometric: ClassVar[bool] = False
 
-    sigma: float = parameter(40.0, "scale that parts haze from detail, in pixels", 1, MOST_SIGMA)
+    sigma: float = parameter(40.0, "scale that parts haze from detail, in pixels", 1, MAX_SIGMA)
     low: float = parameter(0.5, "gain of low frequencies", 0, 2)
     high: float = parameter(1.5, "gain of high frequencies", 0, 5)
 
