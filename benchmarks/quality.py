@@ -17,7 +17,7 @@ import rsdehaze
 from rsdehaze.io.tables import read_pairs, read_table
 from rsdehaze.networks.physnet import Residual
 from rsdehaze.networks.weights import Weights
-from rsdehaze.options import Options
+from rsdehaze.options import ReadOptions
 from rsdehaze.simulation.landscape import Painter
 from rsdehaze.training.examples import Simulated
 from rsdehaze.training.ground import generate
@@ -125,7 +125,7 @@ def uncertainty(pairs, folder, weights, options, with_dropout):
         for block in (module for module in network.modules() if isinstance(module, Residual)):
             block.mix.register_forward_pre_hook(lambda _, inputs: torch.nn.functional.dropout2d(inputs[0], DROPOUT))
         held = weights.description["data"]["held_out"]
-        real = [ground for ground in read_clear_scenes(folder, Options()) if ground.place not in held]
+        real = [ground for ground in read_clear_scenes(folder, ReadOptions()) if ground.place not in held]
         trainer = Trainer(network, Recipe("physnet", DROPOUT_STEPS, 32, 2e-4, 1), torch.device("cpu"))
         list(trainer.run(Simulated(real, generate(np.random.default_rng(0), 60))))
         measures["Monte Carlo dropout"] = [

@@ -7,13 +7,15 @@ from PIL import Image, ImageDraw, ImageFont
 from rasterio.crs import CRS
 from rasterio.transform import Affine
 
+from rsdehaze.api import dehaze_file
 from rsdehaze.errors import OptionError, TargetError
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.staging import geotiff_path, staged
-from rsdehaze.options import PathOrUrl
-from rsdehaze.pipeline.files import Progress, dehaze_file
+from rsdehaze.keywords import public
+from rsdehaze.options import PathOrUrl, Progress, checked
 from rsdehaze.report.document import Report
 from rsdehaze.report.preview import Stretch
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scaling import REFLECTANCE_SCALE
@@ -27,20 +29,25 @@ MAX_SIZE = 4096
 CLEAR, HAZY, DEHAZED, PICTURE = "clear.tif", "hazy.tif", "dehazed.tif", "before-after.png"
 
 
+@public
 def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool = False) -> None:
-    """Write a generated, haze-free scene to try things on: six bands of surface reflectance at 10 m."""
+    """Write a generated, haze-free scene to try things on: six bands of surface reflectance at 10 m.
+
+    Args:
+        target: The GeoTIFF to write.
+        size: Its side in pixels.
+    """
+    seed, overwrite = checked("seed", seed), checked("overwrite", overwrite)
     path = geotiff_path(target)
     if not 1 <= size <= MAX_SIZE:
         raise OptionError(f"a landscape's size must be from 1 to {MAX_SIZE} pixels, not {size}")
     surface = coastal_farmland(seed, np.array([COMMON_NAMES[name] for name in BANDS]), (size, size))
     header = Header(
         path.name,
-        (size, size),
+        Grid((size, size), CRS.from_epsg(32633), Affine(10, 0, 400_000, 0, -10, 4_700_000)),
         np.dtype("uint16"),
         tuple(BandHeader(name, scale=REFLECTANCE_SCALE) for name in BANDS),
         nodata=0,
-        crs=CRS.from_epsg(32633),
-        transform=Affine(10, 0, 400_000, 0, -10, 4_700_000),
         tags={"": {LEVEL_TAG: "sr", "TIFFTAG_IMAGEDESCRIPTION": "Simulated by rsdehaze; not a real place"}},
     )
     with (
@@ -60,7 +67,7 @@ def run_demo(folder: Path, size: int, seed: int, overwrite: bool, progress: Prog
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise TargetError(f"cannot make the folder {folder}: {error.strerror}") from None
+        raise TargetError(f"cannot make the folder {folder}: {error.strerror}") from error
     landscape(folder / CLEAR, size, seed, overwrite)
     simulate(folder / CLEAR, folder / HAZY, ("aerosol", "cirrus"), seed=seed, overwrite=overwrite)
     report = dehaze_file(

@@ -1,12 +1,27 @@
 """Every error a user can cause. A message is one line: what is wrong, then how to fix it."""
 
+import re
+
+# Messages name options as flags. The command line turns this on while it runs; Python callers read keywords.
+shows_flags = False
+
+# A flag, with a number or the name of a method, level or device after it.
+_FLAG = re.compile(
+    r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
+    r"(?: (-?\d+(?:\.\d+)?)\b|(?:(?<=method)|(?<=level)|(?<=device)) (?!must\b)([a-z][\w-]*)|(?=(:)))?"
+)
+_SWITCHES = ("overwrite", "resume", "layers", "polygons", "cog", "fill", "series")
+
 
 class RsdehazeError(Exception):
     """Root of every error a user can cause."""
 
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
+
 
 class OptionError(RsdehazeError, ValueError):
-    """An option has a value that cannot be used."""
+    """An option has a value that cannot be used, or does not apply."""
 
 
 class SourceError(RsdehazeError):
@@ -27,6 +42,21 @@ class TargetError(RsdehazeError):
 
 class ClusterError(RsdehazeError):
     """A dask cluster cannot be reached, or cannot finish the job."""
+
+
+def for_caller(message: str) -> str:
+    """The message with its options as the caller writes them: `--offset 0` on the command line, else `offset=0`."""
+    return message if shows_flags else _FLAG.sub(_as_keyword, message)
+
+
+def _as_keyword(match: re.Match[str]) -> str:
+    flag, number, word, colon = match.groups()
+    name = flag.replace("-", "_")
+    if colon or flag in ("param", "co"):  # what follows is a key of the mapping
+        return name
+    if word:
+        return f'{name}="{word}"'
+    return f"{name}={number or ('True' if flag in _SWITCHES else '')}"
 
 
 def one_line(error: BaseException | str) -> str:

@@ -1,34 +1,47 @@
-"""The options of a run, under the names that the command line and Python share."""
+"""The options that the command line and Python share, in one small record for each layer that reads them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from os import PathLike
-from typing import Any, Literal, get_args
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 from rsdehaze.errors import OptionError, one_line
 
 Level = Literal["toa", "sr", "dn", "display"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-PathOrUrl = str | PathLike[str]
-
+PathOrUrl = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+"""Called with the number of steps that are done, and their total."""
+Bands = str | Sequence[str | float]
+Numbers = str | float | Sequence[float]
+Settings = Mapping[str, Any] | Sequence[str]
+"""A mapping, or texts of the form NAME=VALUE."""
 MAX_STRENGTH = 2.0
 MAX_WORKERS = 256
-# These say how tiles are run, and nothing about a scene or a result.
-RUN_OPTIONS = ("tile_size", "workers", "device")
 
 
 @dataclass(frozen=True)
-class Options:
-    """See docs/command-line.md for what each option does. Lists may be given as comma-separated text."""
+class _Record:
+    """Checks each field by its rule and brings it to the declared type. None means the default."""
 
-    method: str = "auto"
-    param: Mapping[str, Any] = field(default_factory=dict)
-    strength: float = 1.0
-    weights: PathOrUrl | None = None
-    guide: PathOrUrl | None = None
-    model: Any = None
-    """The path of an ONNX file, or a torch module."""
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is None:
+                value = option.default if option.default_factory is MISSING else option.default_factory()
+            object.__setattr__(self, option.name, checked(option.name, value))
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The record of those of a function's arguments that are its fields."""
+        return cls(**{option.name: arguments[option.name] for option in fields(cls) if option.name in arguments})
+
+
+@dataclass(frozen=True)
+class ReadOptions(_Record):
+    """What a file does not say, or says wrongly; and which of its bands and pixels to use."""
 
     sensor: str | None = None
     bands: Sequence[str | float] | None = None
@@ -40,6 +53,25 @@ class Options:
     resolution: float | None = None
     mask: PathOrUrl | None = None
 
+
+@dataclass(frozen=True)
+class MethodOptions(_Record):
+    """The method, its parameters, and its inputs besides the scene."""
+
+    method: str = "auto"
+    param: Mapping[str, Any] = field(default_factory=dict)
+    strength: float = 1.0
+    weights: PathOrUrl | None = None
+    guide: Sequence[Any] = ()
+    """Other scenes of the same ground, as paths or arrays."""
+    model: Any = None
+    """The path of an ONNX file, or a torch module."""
+
+
+@dataclass(frozen=True)
+class WriteOptions(_Record):
+    """Which files a run writes, over which area, and what its report scores against."""
+
     reference: PathOrUrl | None = None
     aoi: Any = None
     aoi_crs: Any = None
@@ -50,28 +82,48 @@ class Options:
     overwrite: bool = False
     report: bool = True
 
+
+@dataclass(frozen=True)
+class ComputeOptions(_Record):
+    """How tiles are run, which changes no result."""
+
     tile_size: int | None = None
     device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
 
-    @classmethod
-    def parse(cls, **given: Any) -> "Options":
-        """Check keywords, and bring each to the type declared above. None means the default."""
-        known = [option.name for option in fields(cls)]
-        parsed = {}
-        for name, value in given.items():
-            if name not in known:
-                raise OptionError(f"there is no option {name!r}; the options are {', '.join(known)}")
-            if value is not None:
-                convert, wanted = _RULES.get(name, (lambda same: same, ""))
-                try:
-                    parsed[name] = convert(value)
-                except (TypeError, ValueError, OverflowError):
-                    raise OptionError(
-                        f"--{name.replace('_', '-')} must be {wanted}, not {one_line(repr(value))}"
-                    ) from None
-        return cls(**parsed)
+
+def checked(name: str, value: Any) -> Any:
+    """An option's value in its declared type. Lists may be given as comma-separated text."""
+    if value is None or name not in _RULES:
+        return value
+    convert, wanted = _RULES[name]
+    try:
+        return convert(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise OptionError(f"--{name.replace('_', '-')} must be {wanted}, not {one_line(repr(value))}") from error
+
+
+def identity(value: Any) -> Any:
+    """What changes whenever an input does: the size and time of its files, a module's weights, an array's values."""
+    if isinstance(value, str | os.PathLike):
+        if not os.path.exists(value):  # noqa: PTH110  (unlike Path, never raises)
+            return [os.fspath(value)]
+        path = Path(value).resolve()
+        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    if isinstance(value, tuple):
+        return [identity(item) for item in value]
+    if not hasattr(value, "state_dict") and not hasattr(value, "dtype") and not hasattr(value, "data_vars"):
+        return value
+    from dask.base import tokenize
+
+    if hasattr(value, "state_dict"):
+        value = (
+            repr(value),
+            [tensor.detach().cpu().double().numpy() for tensor in (*value.parameters(), *value.buffers())],
+        )
+    return tokenize(value)
 
 
 def _items(value: Any) -> tuple[Any, ...]:
@@ -98,13 +150,22 @@ def _pairs(value: Any) -> dict[str, Any]:
 
 
 def _path(value: Any) -> PathOrUrl:
-    if not isinstance(value, str | PathLike):
+    if not isinstance(value, str | os.PathLike):
         raise TypeError
     return value
 
 
-_RULES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("weights", "guide", "mask", "reference"), (_path, "the name of a file")),
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError
+    return bool(value)
+
+
+_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
+    **dict.fromkeys(("weights", "mask", "reference"), (_path, "the name of a file")),
+    **dict.fromkeys(("layers", "polygons", "cog", "overwrite", "report"), (_switch, "True or False")),
+    **dict.fromkeys(("fine_tune", "resume", "patchy", "keep_cloud"), (_switch, "True or False")),
+    "guide": (lambda value: tuple(value) if isinstance(value, list | tuple) else (value,), ""),
     "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),
     "co": (lambda value: {name.lower(): item for name, item in _pairs(value).items()}, "NAME=VALUE"),
@@ -114,6 +175,7 @@ _RULES: dict[str, tuple[Any, str]] = {
     "scale": (lambda value: _numbers(value, 1e-30), "one positive number, or one per band"),
     "offset": (lambda value: _numbers(value, -1e30), "one number, or one per band"),
     "nodata": (float, "a number"),
+    "seed": (lambda value: int(_within(value, 0, math.inf)), "a number that is not negative"),
     "select": (lambda value: _items(value) or ("",), "a list of band names or positions"),
     "resolution": (lambda value: _within(value, 1e-6, 1e7), "a positive number of metres"),
     "tile_size": (lambda value: int(_within(value, 1, math.inf)), "a positive number of pixels"),

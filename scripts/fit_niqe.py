@@ -13,19 +13,20 @@ from pathlib import Path
 import numpy as np
 
 from rsdehaze.evaluation.datasets import IMAGE_SUFFIXES
-from rsdehaze.evaluation.measure import Scored, niqe_patches
+from rsdehaze.evaluation.measure import in_score_units, niqe_patches
 from rsdehaze.evaluation.metrics import niqe
-from rsdehaze.options import Options
-from rsdehaze.scene.scene import Scene
+from rsdehaze.io.opening import open_file
+from rsdehaze.options import ComputeOptions, ReadOptions
 
 SHARP = 0.75
 
 
 def sharp_patches(path: Path) -> list[np.ndarray]:
     patches: list[tuple[np.ndarray, float]] = []
-    options = Options(workers=1)
-    with Scene.open(path, options) as scene:
-        niqe_patches(Scored.of(scene, options), options, lambda *found: patches.extend(zip(*found, strict=True)))
+    with open_file(path, ReadOptions()) as scene:
+        niqe_patches(
+            in_score_units(scene, 1), ComputeOptions(workers=1), lambda *found: patches.extend(zip(*found, strict=True))
+        )
     sharpest = max((sharpness for _, sharpness in patches), default=0)
     return [features for features, sharpness in patches if sharpness > SHARP * sharpest]
 

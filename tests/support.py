@@ -13,7 +13,12 @@ from rasterio.transform import Affine
 
 import rsdehaze
 from rsdehaze.cli import cli
+from rsdehaze.io.opening import like, open_beside, open_file
+from rsdehaze.methods.fitted import Fitted
+from rsdehaze.methods.registry import choose_method
+from rsdehaze.options import MethodOptions, ReadOptions
 from rsdehaze.simulation.landscape import coastal_farmland
+from tiling.grid import Tile, Window, split
 
 NAMES = ("B02", "B03", "B04", "B08")
 WAVELENGTHS = (0.492, 0.56, 0.665, 0.833)
@@ -101,3 +106,15 @@ def difference(first, second):
 
 def psnr(first, second, peak=1e4):
     return -10 * np.log10(max(np.mean(((first.astype("float64") - second) / peak) ** 2), 1e-10))
+
+
+def fitted(source, **options):
+    """A method fitted to a file, as a run would have it."""
+    how = MethodOptions(**options)
+    scene, sample = open_file(source, ReadOptions()).survey()
+    guides = [like(open_beside(guide, scene).survey()[0], scene) for guide in how.guide]
+    return Fitted.of(scene, sample, choose_method(how, scene), how, guides)
+
+
+def tiles(shape, size, halo=0, align=1):
+    return [Tile.around(core, shape, halo, align) for core in split(Window.whole(shape), (size, size))]

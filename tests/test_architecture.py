@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -8,60 +9,56 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # From the bottom up. A part may import only from those before it.
 PARTS = [
-    "tiling",
-    "version",
-    "errors",
-    "stopping",
-    "options",
-    "ops",
-    "scene",
-    "simulation",
-    "networks",
-    "methods",
-    "metrics",
-    "report",
-    "training",
-    "pipeline",
-    "arrays",
-    "xarray",
-    "cli",
-]
-FORBIDDEN = {"tiling": {"torch", "rasterio"}, "scene": {"torch", "ops"}, "ops": {"rasterio"}}
-# compare takes arrays as well as files, and loads their adapter only when it is given one.
-ALLOWED = {("compare.py", "arrays")}
-SOURCES = [path for package in ("rsdehaze", "tiling") for path in (ROOT / package).rglob("*.py")]
+    "tiling", "version", "errors", "stopping", "options", "keywords", "scheduler", "ops", "scene", "io", "networks",
+    "methods", "simulation", "evaluation.metrics", "report", "sinks", "run", "arrays", "api", "batches", "evaluation",
+    "training", "demo", "xarray", "cli",
+]  # fmt: skip
+FORBIDDEN = {"tiling": {"torch", "rasterio"}, "scene": {"torch", "ops"}, "io": {"torch", "ops"}, "ops": {"rasterio"}}
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text("utf-8")
+    for package in ("rsdehaze", "tiling")
+    for path in (ROOT / package).rglob("*.py")
+}
 
 
-def part_of(names):
-    return names[1] if names[0] == "rsdehaze" and len(names) > 1 else names[0]
+def part_of(module):
+    first, _, rest = module.partition(".")
+    if first != "rsdehaze":
+        return "the xarray library" if first == "xarray" else first
+    return max((part for part in PARTS if f"{rest}.".startswith(f"{part}.")), key=len, default=module)
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def imported(text):
+    """Also within functions, and also the modules in `from package import module`."""
+    for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield node.module
+            assert not node.level, "imports are absolute"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in SOURCES else node.module for name in names)
+
+
+def from_above(part, text):
+    above = {*PARTS[PARTS.index(part) + 1 :], *FORBIDDEN.get(part, ()), *(["rsdehaze"] if part != "cli" else [])}
+    return set(map(part_of, imported(text))) & above
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_imports_only_from_below(part):
-    own = [path for path in SOURCES if part_of(path.relative_to(ROOT).with_suffix("").parts) == part]
-    above = {*PARTS[PARTS.index(part) + 1 :], *FORBIDDEN.get(part, ())}
-    modules = {
-        (path.name, module)
-        for path in own
-        for module in imported(path)
-        if module != "xarray" or part not in ("arrays", "xarray")
-    }
-    assert (
-        own and {(name, found) for name, module in modules if (found := part_of(module.split("."))) in above} <= ALLOWED
-    )
+    found = {module: from_above(part, text) for module, text in SOURCES.items() if part_of(module) == part}
+    assert found and not any(found.values()), found
 
 
-def test_every_part_has_its_place():
-    assert {part_of(path.relative_to(ROOT).with_suffix("").parts) for path in SOURCES} == {
-        *PARTS,
-        "__init__",
-        "__main__",
-    }
+@pytest.mark.parametrize("line", ["from rsdehaze import cli", "import rsdehaze.cli.rio", "from rsdehaze import dehaze"])
+def test_an_import_from_above_is_seen_in_any_spelling(line):
+    assert from_above("ops", f"def late():\n    {line}")
+
+
+def test_every_module_has_its_place():
+    assert set(map(part_of, SOURCES)) == {*PARTS, "rsdehaze", "rsdehaze.__main__"}
+
+
+def test_there_is_no_import_circle():
+    needs = {module: set(imported(text)) & SOURCES.keys() for module, text in SOURCES.items()}
+    assert set(TopologicalSorter(needs).static_order()) == SOURCES.keys()

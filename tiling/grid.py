@@ -1,7 +1,8 @@
-"""Windows, and grids of tiles with halos."""
+"""Windows, grids of tiles with halos, and bounded samples of a scene."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 Shape = tuple[int, int]
@@ -35,8 +36,11 @@ class Window(NamedTuple):
     def ranges(self) -> tuple[Shape, Shape]:
         return (self.top, self.bottom), (self.left, self.right)
 
+    def moved(self, down: int, across: int) -> "Window":
+        return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
     def relative_to(self, outer: "Window") -> "Window":
-        return Window(self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left)
+        return self.moved(-outer.top, -outer.left)
 
     def intersection(self, other: "Window") -> "Window":
         top, left = max(self.top, other.top), max(self.left, other.left)
@@ -85,6 +89,28 @@ def split(region: Window, size: Shape) -> Iterator[Window]:
             yield Window(top, left, min(top + size[0], region.bottom), min(left + size[1], region.right))
 
 
-def tiles(shape: Shape, size: int, halo: int = 0, align: int = 1, region: Window | None = None) -> list[Tile]:
-    """Tiles covering `region` (default: the scene). Halos reach outside the region, never outside the scene."""
-    return [Tile.around(core, shape, halo, align) for core in split(region or Window.whole(shape), (size, size))]
+def lattices(shape: Shape, size: int, count: int) -> Iterator[list[Window]]:
+    """Ever denser lattices of windows, which never overlap and in the end cover the scene.
+
+    The first has at most `count` x `count` windows of `size` pixels, spread evenly. An axis no longer than
+    that is taken in one piece.
+    """
+    seen: set[Window] = set()
+    whole = [length <= size * count for length in shape]
+    while True:
+        rows, columns = (
+            [(0, length)] if in_one else _spans(length, size, count)
+            for length, in_one in zip(shape, whole, strict=True)
+        )
+        windows = [Window(top, left, bottom, right) for (top, bottom), (left, right) in product(rows, columns)]
+        yield [window for window in windows if window not in seen]
+        if size * count >= max(shape):
+            return
+        seen.update(windows)
+        count *= 2
+
+
+def _spans(length: int, size: int, count: int) -> list[Shape]:
+    steps = -(-length // size)
+    chosen = sorted({int((index + 0.5) * steps / count) for index in range(count)})
+    return [(step * size, min((step + 1) * size, length)) for step in chosen]

@@ -1,125 +1,123 @@
 """Tiles over dask arrays whose last two axes are rows and columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
-from uuid import uuid4
+from weakref import WeakValueDictionary
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 
-from tiling.grid import Tile, Window
-from tiling.reduce import Sums
+from tiling.grid import Shape, Window, split
+
+Index = tuple[int, ...]
+"""A position along the first axes of an array."""
+Read = Callable[[Index, Window], np.ndarray]
 
 
-def map_windows(
-    function: Callable[..., Any], array: da.Array, windows: Sequence[Window], *shared: Delayed
-) -> list[Delayed]:
-    """`function(values, window, *shared)` for each window, depending only on the chunks that it touches."""
-    name = f"window-{uuid4().hex}"
-    layer = {(name, index): _task(function, array, window, shared) for index, window in enumerate(windows)}
-    graph = _graph(name, layer, array, *shared)
-    return [Delayed(key, graph, layer=name) for key in layer]
+@dataclass(frozen=True)
+class _Reader:
+    read: Read
+
+    def __call__(self, index: Index, window: Window) -> np.ndarray:
+        return self.read(index, window)
 
 
-def fetch_windows(array: da.Array, windows: Sequence[Window], sliceable: bool) -> list[Delayed]:
-    """The values of each window. A `sliceable` array comes straight from a store that reads part of a chunk cheaply."""
-    if not sliceable:
-        return map_windows(_values, array, windows)
-    # Optimised alone, a slice is fused with the read.
-    parts = (dask.optimize(array[:, *window.slices])[0] for window in windows)
-    return [map_windows(_values, part, [Window.whole(part.shape[-2:])])[0] for part in parts]
+# By the name of a dask array, for as long as its tasks exist.
+_readers: WeakValueDictionary[str, _Reader] = WeakValueDictionary()
 
 
-def _values(values: np.ndarray, _window: Window) -> np.ndarray:
-    return values
+class Graph:
+    """Builds a dask graph task by task. The same `token` gives the same names."""
+
+    def __init__(self, token: str) -> None:
+        self._token, self._count = token, 0
+        self._tasks: dict[Any, Any] = {}
+        self._needs: dict[Hashable, Any] = {}
+
+    def add(self, label: str, function: Callable[..., Any], *arguments: Any) -> Hashable:
+        """The key of `function(*arguments)`. Arguments are keys, results of `window`, or lists of those.
+
+        Whatever `function` holds is hidden from dask, other dask arrays too.
+        """
+        self._count += 1
+        self._tasks[key := (f"{label}-{self._token}", self._count)] = (function, *arguments)
+        return key
+
+    def window(self, array: da.Array, index: Index, window: Window) -> tuple:
+        """An argument that stands for `array[*index, ..., window]`, and depends only on the chunks that it touches."""
+        self._needs[array.name] = array
+        whole = [(0, length) for length in array.shape[len(index) : -2]]
+        spans = [*((place, place + 1) for place in index), *whole, *window.ranges]
+        keys, places = [], []
+        for pieces in product(*map(_touched, array.chunks, spans)):
+            keys.append((array.name, *(number for number, _, _ in pieces)))
+            places.append(tuple(zip(*(slices for _, *slices in pieces), strict=True)))
+        shape = [stop - start for start, stop in spans]
+        return partial(_joined, shape, places, len(index)), keys
+
+    def after(self, arrays: Sequence[da.Array], key: Hashable) -> list[da.Array]:
+        """The arrays, computed anew once `key` is done, so that their chunks need not stay in memory meanwhile."""
+        name = f"stage-{self._count}-{self._token}"
+        self._needs[name] = done = Delayed(key, self._layer(name), layer=name)
+        return [bind(array, done, seed=name) for array in arrays]
+
+    def array(
+        self, label: str, task: Callable[[Index, Window], tuple], shape: Sequence[int], size: Shape, dtype: Any
+    ) -> da.Array:
+        """A lazy (..., plane, row, column) array, whose chunk for each index and tile is `task(index, core)`."""
+        name, (*leading, planes, rows, columns) = f"{label}-{self._token}", shape
+        cores = list(split(Window.whole((rows, columns)), size))
+        for index, core in product(np.ndindex(*leading), cores):
+            self._tasks[name, *index, 0, core.top // size[0], core.left // size[1]] = task(index, core)
+        chunks = da.core.normalize_chunks((*[1] * len(leading), planes, *size), tuple(shape))
+        return da.Array(self._layer(name), name, chunks, meta=np.empty((0,) * len(shape), dtype))
+
+    def _layer(self, name: str) -> HighLevelGraph:
+        tasks, self._tasks = self._tasks, {}
+        return HighLevelGraph.from_collections(name, tasks, list(self._needs.values()))
 
 
-def map_tiles(
-    function: Callable[..., np.ndarray],
-    array: da.Array,
-    grid: Sequence[Tile],
-    *shared: Delayed,
-    planes: int | None = None,
-    dtype: np.typing.DTypeLike | None = None,
-) -> da.Array:
-    """A lazy (plane, row, column) array with one chunk per tile of `grid`.
-
-    `function(values, tile, *shared)` gets the padded window and returns the core.
-    """
-    tasks = [_task(partial(_on_tile, function, tile), array, tile.padded, shared) for tile in grid]
-    return _tiled(tasks, grid, planes or array.shape[0], dtype or array.dtype, array, *shared)
+def from_windows(read: Read, label: str, token: str, shape: Sequence[int], size: Shape, dtype: Any) -> da.Array:
+    """A lazy (..., plane, row, column) array of `read(index, window)`, which `direct_reader` gives back."""
+    reader = _Reader(read)
+    array = Graph(token).array(label, lambda *place: (partial(_chunk, reader, *place),), shape, size, dtype)
+    _readers[array.name] = reader
+    return array
 
 
-def from_tiles(
-    function: Callable[..., np.ndarray], grid: Sequence[Tile], planes: int, dtype: np.typing.DTypeLike, *shared: Delayed
-) -> da.Array:
-    """As `map_tiles`, for a `function(core, *shared)` that finds its own input."""
-    tasks = [(partial(function, tile.core), *(item.key for item in shared)) for tile in grid]
-    return _tiled(tasks, grid, planes, dtype, *shared)
+def direct_reader(array: Any) -> Read | None:
+    """A way to read any window of the array at the cost of that window alone, if there is one."""
+    return _readers.get(array.name) if isinstance(array, da.Array) else partial(sliced, array)
 
 
-def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
-    """`function(*arguments)`, lazily. Whatever `function` holds is hidden from dask, other dask arrays too."""
-    return delayed(function, name=f"call-{uuid4().hex}", traverse=False)(*arguments)
+def sliced(array: Any, index: Index, window: Window) -> np.ndarray:
+    """`array[*index, ..., window]`, computed on this thread if it is lazy."""
+    part = array[*index, ..., *window.slices]
+    return part.compute(scheduler="synchronous") if isinstance(part, da.Array) else part
 
 
-def _tiled(tasks: list[tuple], grid: Sequence[Tile], planes: int, dtype: np.typing.DTypeLike, *needs: Any) -> da.Array:
-    name = f"tile-{uuid4().hex}"
-    rows, columns = (sorted({tile.core.ranges[axis] for tile in grid}) for axis in (0, 1))
-    layer = {(name, 0, *divmod(index, len(columns))): task for index, task in enumerate(tasks)}
-    chunks = ((planes,), *(tuple(stop - start for start, stop in axis) for axis in (rows, columns)))
-    return da.Array(_graph(name, layer, *needs), name, chunks, meta=np.empty((0, 0, 0), dtype))
+def _chunk(reader: _Reader, index: Index, window: Window) -> np.ndarray:
+    return reader(index, window)[(None,) * len(index)]
 
 
-def reduce_tiles(function: Callable[[np.ndarray, Tile], Sums], array: da.Array, grid: Sequence[Tile]) -> Delayed:
-    """The lazy total of `function(values, tile)` over `grid`."""
-    name = f"sums-{uuid4().hex}"
-    layer: dict[Any, Any] = {
-        (name, index): _task(partial(_on_tile, function, tile), array, tile.padded, ())
-        for index, tile in enumerate(grid)
-    }
-    layer[name] = (partial(sum, start=Sums()), list(layer))
-    return Delayed(name, _graph(name, layer, array))
-
-
-def _graph(name: str, layer: dict[Any, Any], *dependencies: Any) -> HighLevelGraph:
-    return HighLevelGraph.from_collections(name, layer, dependencies)
-
-
-def _on_tile(function: Callable[..., Any], tile: Tile, values: np.ndarray, _window: Window, *shared: Any) -> Any:
-    return function(values, tile, *shared)
-
-
-def _task(function: Callable[..., Any], array: da.Array, window: Window, shared: Sequence[Delayed]) -> tuple:
-    spans = [(0, array.shape[0]), *window.ranges]
-    touched = [
-        [
-            (index, begin, end)
-            for index, (begin, end) in enumerate(pairwise(np.cumsum((0, *sizes)).tolist()))
-            if begin < stop and end > start
-        ]
-        for sizes, (start, stop) in zip(array.chunks, spans, strict=True)
+def _touched(sizes: Sequence[int], span: Shape) -> list[tuple[int, slice, slice]]:
+    """Each chunk that meets the span: its number, and their common part within the chunk and within the span."""
+    start, stop = span
+    return [
+        (number, slice(max(start, begin) - begin, stop - begin), slice(max(start, begin) - start, end - start))
+        for number, (begin, end) in enumerate(pairwise(np.cumsum((0, *sizes)).tolist()))
+        if begin < stop and end > start
     ]
-    pieces = [(plane, row, column) for plane in touched[0] for row in touched[1] for column in touched[2]]
-    keys = [(array.name, plane[0], row[0], column[0]) for plane, row, column in pieces]
-    places = [(slice(*plane[1:]), Window(row[1], column[1], row[2], column[2])) for plane, row, column in pieces]
-    return (partial(_assemble, function, window, places), keys, *(item.key for item in shared))
 
 
-def _assemble(
-    function: Callable[..., Any],
-    window: Window,
-    places: list[tuple[slice, Window]],
-    chunks: list[np.ndarray],
-    *shared: Any,
-) -> Any:
-    values = np.empty((places[-1][0].stop, *window.shape), chunks[0].dtype)
-    for (planes, place), chunk in zip(places, chunks, strict=True):
-        common = place.intersection(window)
-        values[planes, *common.relative_to(window).slices] = chunk[:, *common.relative_to(place).slices]
-    return function(values, window, *shared)
+def _joined(shape: list[int], places: list[tuple], dropped: int, chunks: list[np.ndarray]) -> np.ndarray:
+    values = np.empty(shape, chunks[0].dtype)
+    for (source, target), chunk in zip(places, chunks, strict=True):
+        values[target] = chunk[source]
+    return values[(0,) * dropped]

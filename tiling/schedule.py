@@ -1,8 +1,10 @@
 """Run one task per tile on dask, handing each result to the calling thread as it arrives."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -52,3 +54,22 @@ def stream(
         get_async(pool.submit, workers + 1, graph, list(graph), callbacks=callbacks, chunksize=1)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class SharedContext:
+    """A process-wide setting that is in force while any thread needs it, and put back when the last is done."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._setting, self._lock, self._users, self._entered = setting, threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._entered.enter_context(self._setting())
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._entered.close()

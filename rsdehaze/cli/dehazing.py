@@ -35,7 +35,7 @@ def run(source: str, target: str, quiet: bool, verbose: bool, **given: Any) -> N
 
 
 if TYPE_CHECKING:
-    from rsdehaze.batch import Outcome
+    from rsdehaze.batches import Outcome
 
 
 @click.command(cls=Command)
@@ -46,7 +46,7 @@ def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **
 
     A SOURCE is a scene, or a folder of scenes.
     """
-    from rsdehaze.batch import SUMMARY
+    from rsdehaze.batches import SUMMARY
 
     def show(outcome: "Outcome") -> None:
         if outcome.status == "failed":

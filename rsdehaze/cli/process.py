@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import os
 import platform
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 
 import click
 
+from rsdehaze import errors
 from rsdehaze.errors import RsdehazeError, one_line
 from rsdehaze.stopping import INTERRUPTED, cleaned_up, stopped_by_signals, unbroken
 from tiling.schedule import default_workers
@@ -25,16 +27,19 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            errors.shows_flags = True
             with stopped_by_signals(lambda: click.echo("Error: interrupted; no partial output was left", err=True)):
                 return super().invoke(ctx)
         except RsdehazeError as error:
-            raise click.ClickException(" ".join(str(error).split())) from None
+            raise click.ClickException(" ".join(str(error).split())) from error
         except BrokenPipeError:
             raise  # click ends quietly, as a command before `| head` should
         except OSError as error:
-            raise click.ClickException(one_line(error)) from None
-        except MemoryError:
-            raise click.ClickException("out of memory; try a smaller --tile-size or fewer --workers") from None
+            raise click.ClickException(one_line(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory; try a smaller --tile-size or fewer --workers") from error
+        finally:
+            errors.shows_flags = False
 
 
 def run_process(group: click.Group) -> None:
@@ -90,7 +95,10 @@ def native_messages_hidden() -> Iterator[None]:
 def working(label: str, quiet: bool, verbose: bool = False) -> Iterator[Callable[[int, int], None] | None]:
     """Yield a `progress(done, total)` that draws a bar, if anyone is watching."""
     with ExitStack() as stack:
-        if not verbose:
+        if verbose:
+            logging.basicConfig(format="%(message)s")
+            logging.getLogger("rsdehaze").setLevel(logging.INFO)
+        else:
             stack.enter_context(native_messages_hidden())
         if quiet or not sys.stderr.isatty():
             yield None

@@ -3,30 +3,41 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rsdehaze.api import dehaze_file
 from rsdehaze.errors import OptionError, RsdehazeError
-from rsdehaze.evaluation.compare import scoring_options
 from rsdehaze.evaluation.datasets import HAZE_LEVELS, find_pairs
-from rsdehaze.evaluation.measure import Scored, against_reference, counted, naturalness
-from rsdehaze.evaluation.metrics.colour import positions
+from rsdehaze.evaluation.measure import against_reference, counted, in_score_units, naturalness, peak_of
 from rsdehaze.evaluation.metrics.names import SCORES, comma_list, pick_metrics
 from rsdehaze.evaluation.summary import INPUT, Row, summarise
-from rsdehaze.io.counterpart import aligned_scene
+from rsdehaze.io.opening import like, open_beside, open_file
 from rsdehaze.io.raster import Raster
+from rsdehaze.io.regrid import scene_on_grid
 from rsdehaze.io.staging import staged
 from rsdehaze.io.tables import Pair, write_table
+from rsdehaze.keywords import public
 from rsdehaze.methods.base import METHOD_OPTIONS
 from rsdehaze.methods.registry import OWN_MODEL, describe_methods, method_class
 from rsdehaze.networks.weights import NETWORKS, Weights
-from rsdehaze.options import LEVELS, RUN_OPTIONS, Options, PathOrUrl
-from rsdehaze.pipeline.files import Progress, dehaze_file
-from rsdehaze.scene.radiometry import BLUE_UM
+from rsdehaze.options import (
+    LEVELS,
+    Bands,
+    ComputeOptions,
+    Level,
+    MethodOptions,
+    Numbers,
+    PathOrUrl,
+    Progress,
+    ReadOptions,
+    checked,
+)
+from rsdehaze.scene.bands import BLUE_UM
 from rsdehaze.scene.scene import Scene
 from rsdehaze.stopping import cleaned_up
 from tiling.grid import Window
@@ -36,6 +47,8 @@ CIRCULAR = "the clear scene as a guide would be circular, so name another scene 
 
 @dataclass(frozen=True)
 class MethodSpec:
+    """A method with its settings, and its label in the table."""
+
     label: str
     method: str
     settings: dict[str, str]
@@ -71,7 +84,7 @@ def method_specs(given: str | Sequence[str] | None) -> list[MethodSpec]:
             last = found[-1]
             found[-1] = replace(last, label=f"{last.label},{item}", settings=last.settings | {name: value})
     for spec in found:
-        options = Options.parse(**spec.options())
+        options = MethodOptions(**spec.options())
         if spec.method != "auto":
             method_class(spec.method).configured(spec.method, options.param)
     return list({spec.label: spec for spec in found}.values())
@@ -93,85 +106,93 @@ UNCHANGED_PSNR = 80.0
 
 @dataclass(frozen=True)
 class BenchmarkPair:
+    """One pair, opened: which of its pixels are scored, how hazy it is, and how each method does on it."""
+
     pair: Pair
-    hazy: Scored
-    clear: Scored
+    hazy: Scene
+    clear: Scene
     metrics: tuple[str, ...]
     keep_cloud: bool
-    options: Options
+    compute: ComputeOptions
 
     @classmethod
     @contextmanager
     def open(
-        cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, options: Options
+        cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, read: ReadOptions, compute: ComputeOptions
     ) -> Iterator["BenchmarkPair"]:
-        with Scene.open(pair.hazy, options) as scene:
-            hazy = Scored.of(scene, options)
-            clear = hazy.counterpart(pair.clear, options)
-            with clear.scene:
-                hazy.radiometry.refuse_other_level(clear.radiometry, str(pair.clear))
-                yield cls(pair, hazy, clear, metrics, keep_cloud, options)
+        with open_file(pair.hazy, read) as hazy, open_beside(pair.clear, hazy) as clear:
+            hazy = in_score_units(hazy, compute.workers)
+            clear = like(clear.survey(compute.workers)[0], hazy)
+            hazy.radiometry.refuse_other_level(clear.radiometry, str(pair.clear))
+            yield cls(pair, hazy, clear, metrics, keep_cloud, compute)
+
+    @property
+    def _peak(self) -> float:
+        return peak_of(self.clear, self.hazy)
 
     @property
     def _blue(self) -> list[int] | None:
-        return positions(self.hazy.scene.bands, BLUE_UM)
+        return self.hazy.bands.positions(BLUE_UM)
 
     def _selection(self, window: Window) -> np.ndarray | None:
         """From the inputs alone, so that every method is scored on the same pixels."""
-        readings = self.hazy.read(window), self.clear.read(window)
-        valid, blue = counted(*readings), self._blue
+        scenes = self.hazy, self.clear
+        blocks = [scene.read(window) for scene in scenes]
+        valid, blue = counted(scenes, blocks), self._blue
         if self.keep_cloud or not blue or not self.hazy.radiometry.is_reflectance:
             return valid
-        scalings = self.hazy.scaling()[:, blue[0]], self.clear.scaling()[:, blue[0]]
         with np.errstate(over="ignore", invalid="ignore"):
-            hazy, clear = (r.values[blue[0]] * s[0] + s[1] for r, s in zip(readings, scalings, strict=True))
+            hazy, clear = (
+                scene.in_working_units(block, [scene.spectral[blue[0]]])[0]
+                for scene, block in zip(scenes, blocks, strict=True)
+            )
             open_sky = (hazy - clear < CLOUD_ON_HAZY_DATE) & (hazy - clear > CLOUD_ON_CLEAR_DATE)
         return open_sky if valid is None else valid & open_sky
 
-    def _scores(self, result: Scored, metrics: tuple[str, ...]) -> dict[str, Any]:
-        scores = against_reference(result, self.clear, metrics, self.clear.white, self.options, None, self._selection)
+    def _scores(self, result: Scene, metrics: tuple[str, ...]) -> dict[str, Any]:
+        scores = against_reference(result, self.clear, metrics, self._peak, self.compute, None, self._selection)
         if "niqe" in metrics:
-            scores["niqe"] = naturalness(result, self.options)
+            scores["niqe"] = naturalness(result, self.compute)
         return scores
 
     def untouched(self) -> tuple[dict[str, Any], str]:
         """The input's scores, and its haze level as stated or else as measured."""
         scores = self._scores(self.hazy, (*self.metrics, "bands"))
         bands, columns = scores.pop("bands"), self.pair.columns
-        rise = np.mean([bands[band]["bias"] for band in self._blue or range(len(bands))]) / self.clear.white
+        rise = np.mean([bands[band]["bias"] for band in self._blue or range(len(bands))]) / self._peak
         steps = REFLECTANCE_RISES if self.hazy.radiometry.is_reflectance else PICTURE_RISES
         stated = columns.get("haze") or columns.get("level", "")
         return scores, stated.lower() if stated.lower() not in ("", *LEVELS) else HAZE_LEVELS[
             sum(rise >= np.array(steps))
         ]
 
-    def _output(self, path: Path, source: Scored, metrics: tuple[str, ...]) -> dict[str, Any]:
+    def _output(self, path: Path, source: Scene, metrics: tuple[str, ...]) -> dict[str, Any]:
         """An output keeps its source's bands and units, so they are not decided again from its changed pixels."""
         raster = Raster(path)
-        with Scene(raster, raster.header, source.scene.bands) as scene:
-            return self._scores(replace(source, scene=aligned_scene(scene, self.hazy.scene.header)), metrics)
+        with Scene(raster, raster.header, source.bands, spectral=source.spectral, settled=source.settled) as scene:
+            return self._scores(scene_on_grid(scene, self.hazy.header), metrics)
 
-    def run(self, spec: MethodSpec, target: Path, given: dict[str, Any], with_clear: bool) -> dict[str, Any]:
+    def run(self, spec: MethodSpec, target: Path, with_clear: bool) -> dict[str, Any]:
         """Scores and timing, or the `error` that kept the method from this pair."""
-        keywords = {**spec.options(), "report": False, "overwrite": True}
+        keywords = {**spec.options(), **asdict(self.compute), "report": False, "overwrite": True}
         if spec.takes_guide:
+            if not self.pair.guide and method_class(spec.method).min_guides:
+                return {"error": f"needs a guide; {CIRCULAR}"}
             keywords["guide"] = self.pair.guide
         row: dict[str, Any] = {}
         try:
             # The clear scene goes first, which also leaves imports and weights out of the timing.
             if with_clear:
-                own = {name: value for name, value in given.items() if self.clear.stored_alike or name in RUN_OPTIONS}
-                dehaze_file(self.pair.clear, target, **(own | keywords))
+                dehaze_file(self.pair.clear, target, **asdict(self.clear.options), **keywords)
                 row["clear_psnr"] = min(UNCHANGED_PSNR, self._output(target, self.clear, ("psnr",))["psnr"])
-            report = dehaze_file(self.pair.hazy, target, **(given | keywords))
+            report = dehaze_file(self.pair.hazy, target, **asdict(self.hazy.options), **keywords)
             row = self._output(target, self.hazy, self.metrics) | row
         except RsdehazeError as error:
-            unguided = spec.takes_guide and not self.pair.guide and "guide" in str(error)
-            return {"error": f"needs a guide; {CIRCULAR}" if unguided else " ".join(str(error).split())}
+            return {"error": " ".join(str(error).split())}
         settings = report["settings"]
         return row | {
             "seconds": report["timings"]["total_s"],
-            "megapixels": Window.whole(self.hazy.scene.header.shape).area / 1e6,
+            "megapixels": Window.whole(self.hazy.header.shape).area / 1e6,
             "ran": settings["method"],
             "weights": settings["weights"],
         }
@@ -181,6 +202,7 @@ FORMAT_VERSION = 1
 DEFAULT_METRICS = ("psnr", "ssim", "sam", "ergas")
 
 
+@public
 def benchmark(
     pairs: PathOrUrl,
     methods: str | Sequence[str] | None = None,
@@ -191,15 +213,37 @@ def benchmark(
     csv: PathOrUrl | None = None,
     each_csv: PathOrUrl | None = None,
     overwrite: bool = False,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    tile_size: int | None = None,
+    device: str = "auto",
+    workers: int | None = None,
     progress: Progress | None = None,
-    **options: Any,
 ) -> dict[str, Any]:
-    """Run `methods` (default: all) on the hazy and the clear scenes of `pairs`, a CSV file or a folder.
+    """Run methods on the hazy and the clear scenes of a paired data set. docs/metrics.md explains the table.
 
-    Returns `summary`, with a row per group of pairs and method, and `each`, with a row per pair and method; `csv`
-    and `each_csv` save them. `options` are the scene and tile options of `rsdehaze run`. See docs/metrics.md.
+    Args:
+        pairs: A CSV file with the columns `hazy` and `clear`, or a folder laid out like RICE or SateHaze1k.
+        methods: Names, each followed by its settings, as in `"dcp,window=56,physnet"`. The default is all.
+        metrics: The scores to take. The default is PSNR, SSIM, SAM and ERGAS.
+        split: Of a folder: `train`, `val`, `test` (the default) or `all`.
+        keep_cloud: Also score pixels under opaque cloud on either date.
+        csv: Save the summary here.
+        each_csv: Save the scores of each pair here.
+
+    Returns:
+        `summary`, with a row for each group of pairs and method, and `each`, with one for each pair and method.
     """
-    parsed, chosen = scoring_options(options), method_specs(methods)
+    read, compute = ReadOptions.among(locals()), ComputeOptions.among(locals())
+    chosen, overwrite, keep_cloud = (
+        method_specs(methods),
+        checked("overwrite", overwrite),
+        checked("keep_cloud", keep_cloud),
+    )
     wanted = pick_metrics(["psnr", *pick_metrics(metrics, SCORES, DEFAULT_METRICS)], SCORES, ())
     listed = find_pairs(Path(pairs), split)
     inputs = [
@@ -223,16 +267,16 @@ def benchmark(
         labels = []
         # Every pair is read before any method runs, so that a bad one stops the benchmark at its start.
         for pair in listed:
-            with BenchmarkPair.open(pair, wanted, keep_cloud, parsed) as case:
+            with BenchmarkPair.open(pair, wanted, keep_cloud, read, compute) as case:
                 scores, haze = case.untouched()
             place = pair.columns.get("place") or str(pair.clear)
             labels.append({"hazy": str(pair.hazy), "clear": str(pair.clear), "place": place, "haze": haze})
             rows[INPUT].append({"method": INPUT, **labels[-1], **scores})
         done, seen = count(1), set()
         for pair, label in zip(listed, labels, strict=True):
-            with BenchmarkPair.open(pair, wanted, keep_cloud, parsed) as case:
+            with BenchmarkPair.open(pair, wanted, keep_cloud, read, compute) as case:
                 for spec in chosen:
-                    row = case.run(spec, output, options, (spec.label, pair.clear) not in seen)
+                    row = case.run(spec, output, (spec.label, pair.clear) not in seen)
                     rows[spec.label].append({"method": spec.label, **label, **row})
                     if "clear_psnr" in row:
                         seen.add((spec.label, pair.clear))

@@ -3,54 +3,61 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from os import PathLike
 from statistics import fmean
 from typing import Any
 
 from rsdehaze.errors import OptionError
-from rsdehaze.evaluation.measure import Scored
 from rsdehaze.evaluation.metrics.names import METRICS, pick_metrics
-from rsdehaze.options import RUN_OPTIONS, Options
-from rsdehaze.pipeline.files import Progress
+from rsdehaze.io.opening import like, open_any, open_beside
+from rsdehaze.keywords import public
+from rsdehaze.options import (
+    Bands,
+    ComputeOptions,
+    Level,
+    Numbers,
+    Progress,
+    ReadOptions,
+)
 from rsdehaze.scene.scene import Scene
 
 FORMAT_VERSION = 1
-SCORING_OPTIONS = ("sensor", "bands", "level", "scale", "offset", "nodata", *RUN_OPTIONS)
 
 
-def scoring_options(given: dict[str, Any]) -> Options:
-    if unknown := sorted(given.keys() - SCORING_OPTIONS):
-        raise OptionError(f"there is no option {unknown[0]!r} here; the options are {', '.join(SCORING_OPTIONS)}")
-    return Options.parse(**given)
-
-
-def _scene(data: Any, options: Options) -> Scene:
-    if isinstance(data, str | PathLike):
-        return Scene.open(data, options)
-    from rsdehaze.arrays.source import scene_of
-
-    return scene_of(data, options)
-
-
+@public
 def compare(
     result: Any,
     reference: Any = None,
     *more: Any,
     metrics: str | Sequence[str] | None = None,
     peak: float | None = None,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    tile_size: int | None = None,
+    device: str = "auto",
+    workers: int | None = None,
     progress: Progress | None = None,
-    **options: Any,
 ) -> dict[str, Any]:
-    """Score `result` against one or more clear references; without one, by NIQE alone.
+    """Score a result against one or more clear references; without one, by NIQE alone.
 
-    Each is a path, a URL, or an xarray or NumPy array.
-    The keys are the chosen `metrics` (default: all), each the mean over the references. `references` lists each
-    one's own scores. A score that is not defined is None, and `notes` says why. `options` are the scene and tile
-    options of `rsdehaze run`. docs/metrics.md has the definitions.
+    Args:
+        result: A path, a URL, or an xarray or NumPy array.
+        reference: A clear scene of the same ground, in any of those forms, or a list of them.
+        *more: Further references.
+        metrics: The scores to take, which docs/metrics.md defines. The default is all.
+        peak: The peak of PSNR and SSIM. The default is 1 for reflectance, and white for a picture.
+
+    Returns:
+        Each of the `metrics` as its mean over the references, and each one's own scores under `references`.
+        A score that is not defined is None, and `notes` says why.
     """
+    read, compute = ReadOptions.among(locals()), ComputeOptions.among(locals())
     given = [*reference, *more] if isinstance(reference, list | tuple) else [reference, *more]
     given = [item for item in given if item is not None]
-    parsed, wanted = scoring_options(options), pick_metrics(metrics, METRICS, METRICS if given else ["niqe"])
+    wanted = pick_metrics(metrics, METRICS, METRICS if given else ["niqe"])
     paired = tuple(name for name in wanted if name != "niqe")
     if paired and not given:
         raise OptionError(f"{paired[0]} needs a reference; only niqe does not")
@@ -58,31 +65,27 @@ def compare(
         raise OptionError(f"--peak must be a positive number, not {peak!r}")
 
     with ExitStack() as scenes:
-        scored = Scored.of(scenes.enter_context(_scene(result, parsed)), parsed)
-        references = []
-        for item in given:
-            references.append(scored.counterpart(item, parsed, _scene))
-            scenes.enter_context(references[-1].scene)
-        from rsdehaze.evaluation.measure import against_reference, naturalness
+        scored = scenes.enter_context(open_any(result, read))
+        references = [scenes.enter_context(open_beside(item, scored)) for item in given]
+
+        from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of
         from rsdehaze.evaluation.metrics.suite import WHY_UNDEFINED
 
-        each = [
-            {
-                "reference": other.scene.header.name,
-                **against_reference(scored, other, paired, peak or other.white, parsed, progress),
-                "peak": peak or other.white,
-            }
-            for other in references
-        ]
+        scored, each = in_score_units(scored, compute.workers), []
+        references = [like(other.survey(compute.workers)[0], scored) for other in references]
+        for other in references:
+            white = peak or peak_of(other, scored)
+            own = against_reference(scored, other, paired, white, compute, progress)
+            each.append({"reference": other.name, **own, "peak": white})
         scores = {name: _mean([one[name] for one in each]) for name in paired}
         if "niqe" in wanted:
-            scores["niqe"] = naturalness(scored, parsed, progress)
+            scores["niqe"] = naturalness(scored, compute, progress)
             each = [one | {"niqe": scores["niqe"]} for one in each]
     undefined = [f"{name} {WHY_UNDEFINED[name]}." for name in wanted if scores[name] is None]
     return {
         **{name: scores[name] for name in wanted},
         "format_version": FORMAT_VERSION,
-        "result": scored.scene.header.name,
+        "result": scored.name,
         "level": scored.radiometry.level,
         "references": each,
         "notes": undefined + _cautions(scored, references, scores.get("bands", [])),
@@ -101,13 +104,13 @@ def _mean(values: list[Any]) -> Any:
     return first if isinstance(first, str) else fmean(values)
 
 
-def _cautions(result: Scored, references: list[Scored], bands: list[dict[str, Any]]) -> list[str]:
+def _cautions(result: Scene, references: list[Scene], bands: list[dict[str, Any]]) -> list[str]:
     notes, ours = [], result.radiometry
     if constant := [band["name"] for band in bands if band["r2"] is None]:
         notes.append(f"r2 is not defined for a band that is constant in either scene: {', '.join(constant)}.")
-    if assumed := [one.scene.header.name for one in (result, *references) if one.radiometry.offset_assumed]:
+    if assumed := [one.name for one in (result, *references) if one.radiometry.offset_assumed]:
         notes.append(f"Sentinel-2's +1000 offset is assumed for {', '.join(assumed)}; --offset 0 rules it out.")
     for other in references:
-        if mismatch := ours.level_mismatch(other.radiometry, other.scene.header.name):
+        if mismatch := ours.level_mismatch(other.radiometry, other.name):
             notes.append(f"{mismatch}.")
     return notes

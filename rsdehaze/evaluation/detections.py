@@ -15,6 +15,7 @@ from rasterio.warp import transform
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.evaluation.metrics.detection import Objects, detection_scores
 from rsdehaze.io.geojson import LONGITUDE_LATITUDE, GeoJson, read_features, source_name
+from rsdehaze.keywords import public
 
 FORMAT_VERSION = 1
 HEADLINE = ("precision", "recall", "f1", "map50", "map50_95")
@@ -67,6 +68,7 @@ class _Layer:
         )
 
 
+@public
 def detections(
     truth: GeoJson,
     before: GeoJson,
@@ -78,10 +80,21 @@ def detections(
     iou: float = 0.5,
     min_score: float | None = None,
 ) -> dict[str, Any]:
-    """Precision, recall, F1, AP per class, mAP@0.5 and mAP@0.5:0.95 of a detector, before and after dehazing.
+    """Score a detector's output before and after dehazing against the truth.
 
-    Each input is a GeoJSON file or mapping of polygons. A property may be several comma-separated names, or "none"
-    for class and image. `iou` and `min_score` apply to precision, recall and F1. docs/detections.md has the keys.
+    Args:
+        truth: The true objects: a GeoJSON file or mapping of polygons.
+        before: What the detector found in the hazy scene, in the same form.
+        after: What it found in the dehazed scene.
+        class_property: The property that holds the class: one name, several with commas between, or `none`.
+        score_property: The property that holds a detection's confidence.
+        image_property: The property that names the image, within which objects are matched; or `none`.
+        iou: The least overlap that counts for precision, recall and F1.
+        min_score: The least score that counts for those. By default all do.
+
+    Returns:
+        Precision, recall, F1, AP for each class, mAP@0.5 and mAP@0.5:0.95, under `before`, `after` and `change`.
+        docs/detections.md lists the keys.
     """
     iou, least = _number(iou), -math.inf if min_score is None else _number(min_score)
     if not 0 < iou <= 1:
@@ -187,7 +200,7 @@ def _placed(layer: _Layer, truth: _Layer) -> np.ndarray:
             with Env():
                 shapes = shapely.transform(shapes, lambda points: np.transpose(transform(source, target, *points.T)))
         except (CPLE_BaseError, shapely.errors.GEOSException) as error:
-            raise SourceError(f"cannot move {layer.name} from {source} to the truth's {target}: {error}") from None
+            raise SourceError(f"cannot move {layer.name} from {source} to the truth's {target}: {error}") from error
     if not _comparable(shapes, truth.shapes):
         raise SourceError(
             f"{layer.name} and {truth.name} lie far apart or at very different scales; "

@@ -1,9 +1,9 @@
 """Streaming scenes through the metrics, tile by tile, in common units and over the pixels that count."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,104 +13,15 @@ from rsdehaze.errors import SourceError
 from rsdehaze.evaluation.metrics import niqe
 from rsdehaze.evaluation.metrics.colour import Picture
 from rsdehaze.evaluation.metrics.suite import Suite
-from rsdehaze.io.counterpart import Counterpart, Opener
 from rsdehaze.ops.cells import floats
 from rsdehaze.ops.device import choose_device, tile_settings
 from rsdehaze.ops.encode import to_device
-from rsdehaze.options import Options
-from rsdehaze.pipeline.files import Progress
-from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.options import ComputeOptions, Progress
 from rsdehaze.scene.scene import Scene
-from rsdehaze.scene.validity import Pixels
+from rsdehaze.scene.validity import Block
 from tiling.grid import Tile, Window, round_up, split
 from tiling.reduce import Sums
 from tiling.schedule import stream
-
-
-class Reading(NamedTuple):
-    """Stored values (band, row, column), and two masks (row, column) that are None where they would be empty."""
-
-    values: np.ndarray
-    missing: np.ndarray | None
-    blank: np.ndarray | None
-    """Pure black or white in 8 bits: a collar if the other scene has it too, and otherwise clipping."""
-
-
-@dataclass(frozen=True)
-class Scored:
-    """`stored * scales + offsets` is reflectance, 0 to 1 for a picture, or the stored value itself at level dn."""
-
-    scene: Scene
-    radiometry: Radiometry
-    bands: list[int]
-    meaning: BandSet
-    """The bands of the first scene, for whose spectral ones `bands` stand."""
-    white: float
-    """The peak that this scene sets as a reference, in these units."""
-    stored_alike: bool = True
-    """Whether what the user said of the first scene holds for this one."""
-
-    @classmethod
-    def of(cls, scene: Scene, options: Options) -> "Scored":
-        found = radiometry = scene.survey(options)[0]
-        if found.level == "dn":
-            radiometry = replace(found, scales=(1.0,) * len(found.scales), offsets=(0.0,) * len(found.scales))
-        return cls(scene, radiometry, scene.bands.having("spectral"), scene.bands, _white(found, radiometry, scene))
-
-    def counterpart(self, location: object, options: Options, opener: Opener | None = None) -> "Scored":
-        """Another scene in this one's grid, bands and units. The caller closes it."""
-        other = Counterpart.open(location, self.scene.header, self.radiometry, options, opener)
-        white = _white(other.as_found, self.radiometry, self.scene)
-        return Scored(other.scene, other.radiometry, other.bands, self.meaning, white, other.stored_alike)
-
-    @property
-    def encoded(self) -> bool:
-        """Whether values are taken as gamma-encoded."""
-        return self.radiometry.level == "display" or (
-            self.radiometry.level == "dn" and self.scene.header.dtype.itemsize == 1
-        )
-
-    def scaling(self) -> np.ndarray:
-        """The scales and the offsets, each (band, 1, 1)."""
-        return np.array([self.radiometry.scales, self.radiometry.offsets], "float32")[:, self.bands, None, None]
-
-    def read(self, window: Window) -> Reading:
-        """A run passes doubtful values through. Here that would hide a method's clipping, so more of them count."""
-        pixels = self.scene.read(window)
-        values = pixels.values if self.bands == list(range(len(pixels.values))) else pixels.values[self.bands]
-        if pixels.valid is None:
-            return Reading(values, None, None)
-        invalid, nodata = ~pixels.valid[self.bands], self.scene.header.nodata
-        blank = np.logical_and.reduce(invalid)
-        if values.dtype.itemsize == 1:
-            return Reading(values, self._declared(pixels, values), blank)
-        # An undeclared zero in only some of the bands is clipping.
-        return Reading(values, blank | (invalid if nodata == 0 else invalid & (values != 0)).any(0), None)
-
-    def _declared(self, pixels: Pixels, values: np.ndarray) -> np.ndarray:
-        missing = (values == self.scene.header.nodata).any(0)
-        missing |= (pixels.values[self.scene.bands.having("alpha")] == 0).any(0)
-        return missing if pixels.mask is None else missing | ~pixels.mask
-
-
-def _white(found: Radiometry, units: Radiometry, first: Scene) -> float:
-    if units.level != "dn":
-        return 1.0
-    if first.header.dtype.itemsize == 1:
-        return float(np.iinfo(first.header.dtype).max)
-    return 1 / found.scales[found.bands.having("spectral")[0]]
-
-
-def counted(*readings: Reading) -> np.ndarray | None:
-    """The pixels that count in all of the readings, or None if every one does."""
-    left_out = [reading.missing for reading in readings if reading.missing is not None]
-    blanks = [reading.blank for reading in readings if reading.blank is not None]
-    if len(blanks) == len(readings):
-        left_out.append(np.logical_and.reduce(blanks))
-    left_out = [where for where in left_out if where.any()]
-    return ~np.logical_or.reduce(left_out) if left_out else None
-
 
 TILE_VALUES = 2**22
 # On a CPU a tile is worked in blocks of this many values, which keeps every temporary in cache.
@@ -121,29 +32,71 @@ Selection = Callable[[Window], np.ndarray | None]
 """Which pixels of a window to score; None for all."""
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    """A tile on the device, still in its stored type."""
-
-    window: Window
-    values: Tensor
-    scaling: Tensor
-
-    @classmethod
-    def of(cls, scene: Scored, reading: Reading, window: Window, device: torch.device) -> "_Loaded":
-        return cls(window, to_device(reading.values, device), to_device(scene.scaling(), device))
-
-    def image(self, block: Window) -> Tensor:
-        stored = self.values[:, *block.relative_to(self.window).slices]
-        return floats(stored).mul_(self.scaling[0]).add_(self.scaling[1])
-
-    def part(self, valid: np.ndarray | None, block: Window) -> Tensor | None:
-        part = None if valid is None else valid[block.relative_to(self.window).slices]
-        return None if part is None or part.all() else to_device(part, self.values.device)
+def in_score_units(scene: Scene, workers: int | None) -> Scene:
+    """The surveyed scene in reflectance, from 0 to 1 for a picture, or in its stored values at level dn."""
+    scene = scene.survey(workers)[0]
+    found, count = scene.radiometry, len(scene.bands.bands)
+    return (
+        replace(scene, settled=replace(found, scales=(1.0,) * count, offsets=(0.0,) * count))
+        if found.level == "dn"
+        else scene
+    )
 
 
-def _tile_size(scene: Scored, options: Options, step: int) -> int:
-    fitting = 2 ** int(math.log2(TILE_VALUES / max(4, len(scene.scene.header.bands))) / 2)
+def peak_of(reference: Scene, first: Scene) -> float:
+    """The peak that a reference sets, in the score units of the `first` scene."""
+    if first.radiometry.level != "dn":
+        return 1.0
+    return float(np.iinfo(first.header.dtype).max) if first.header.dtype.itemsize == 1 else reference.radiometry.white
+
+
+def counted(scenes: Sequence[Scene], blocks: Sequence[Block], with_blanks: bool = False) -> np.ndarray | None:
+    """The pixels that count in all of the scenes, or None if every one does.
+
+    A run passes doubtful values through. Here that would hide a method's clipping, so more of them count. Pure black
+    or white in 8 bits is a collar only if every scene has it, and not even then `with_blanks`.
+    """
+    left_out, blanks = [], []
+    for scene, block in zip(scenes, blocks, strict=True):
+        if block.valid is None:
+            continue
+        values, invalid, nodata = block.values[scene.spectral], ~block.valid[scene.spectral], scene.header.nodata
+        if values.dtype.itemsize == 1:
+            blanks.append(invalid.all(0))
+            left_out += [(values == nodata).any(0), (block.values[scene.bands.having("alpha")] == 0).any(0)]
+            left_out += [] if block.mask is None else [~block.mask]
+        else:  # an undeclared zero in only some of the bands is clipping
+            left_out += [invalid.all(0), (invalid if nodata == 0 else invalid & (values != 0)).any(0)]
+    if len(blanks) == len(blocks) and not with_blanks:
+        left_out.append(np.logical_and.reduce(blanks))
+    left_out = [where for where in left_out if where.any()]
+    return ~np.logical_or.reduce(left_out) if left_out else None
+
+
+def _picture(scene: Scene, white: float) -> Picture:
+    level = scene.radiometry.level
+    encoded = level == "display" or (level == "dn" and scene.header.dtype.itemsize == 1)
+    return Picture.of(scene.bands.subset(scene.spectral), white, encoded)
+
+
+def _images(scene: Scene, block: Block, device: torch.device) -> Callable[[Window], Tensor]:
+    """Any part of a block in score units, whatever it holds. It crosses to the device once, in its stored type."""
+    values, (scale, offset) = (
+        to_device(block.values, device),
+        to_device(scene.radiometry.scaling(scene.spectral), device),
+    )
+    return lambda part: (
+        floats(values[:, *part.relative_to(block.window).slices], scene.spectral).mul_(scale).add_(offset)
+    )
+
+
+def _part(valid: np.ndarray | None, window: Window, device: torch.device) -> Tensor | None:
+    part = None if valid is None else valid[window.slices]
+    return None if part is None or part.all() else to_device(part, device)
+
+
+def _tile_size(scene: Scene, options: ComputeOptions, step: int) -> int:
+    fitting = 2 ** int(math.log2(TILE_VALUES / max(4, len(scene.header.bands))) / 2)
     return round_up(options.tile_size or fitting, step)
 
 
@@ -153,39 +106,37 @@ def _merge(totals: dict[str, Sums], parts: dict[str, Sums]) -> None:
 
 
 def against_reference(
-    result: Scored,
-    reference: Scored,
+    result: Scene,
+    reference: Scene,
     metrics: tuple[str, ...],
     peak: float,
-    options: Options,
+    options: ComputeOptions,
     progress: Progress | None = None,
     selection: Selection | None = None,
 ) -> dict[str, Any]:
     """The scores over the pixels that count in both scenes, or over `selection` whatever the result holds there."""
-    shape, device = result.scene.header.shape, choose_device(options.device)
-    suite = Suite(metrics, result.meaning, Picture.of(result.meaning, peak, result.encoded))
+    shape, device = result.header.shape, choose_device(options.device)
+    suite = Suite(metrics, result.bands.subset(result.spectral), _picture(result, peak))
     size = _tile_size(result, options, 64)
-    rows = max(32, BLOCK_VALUES // BLOCK_WIDTH // max(4, len(result.bands)))
+    rows = max(32, BLOCK_VALUES // BLOCK_WIDTH // max(4, len(result.spectral)))
     block_shape = (rows, BLOCK_WIDTH) if device.type == "cpu" else (size, size)
 
     def tile_sums(core: Window) -> dict[str, Sums]:
         padded = Tile.around(core, shape, suite.halo).padded
-        readings = result.read(padded), reference.read(padded)
-        valid = selection(padded) if selection else counted(*readings)
+        blocks = result.read(padded), reference.read(padded)
+        valid = selection(padded) if selection else counted((result, reference), blocks)
         sums: dict[str, Sums] = {}
-        with tile_settings, torch.inference_mode():
-            ours, theirs = (
-                _Loaded.of(*side, padded, device) for side in zip((result, reference), readings, strict=True)
-            )
-            for block in (Tile.around(part, shape, suite.halo) for part in split(core, block_shape)):
-                images = ours.image(block.padded), theirs.image(block.padded)
-                _merge(sums, suite.sums(*images, ours.part(valid, block.padded), block.inner))
+        with tile_settings():
+            ours, theirs = _images(result, blocks[0], device), _images(reference, blocks[1], device)
+            for part in (Tile.around(part, shape, suite.halo) for part in split(core, block_shape)):
+                counts = _part(valid, part.padded.relative_to(padded), device)
+                _merge(sums, suite.sums(ours(part.padded), theirs(part.padded), counts, part.inner))
         return sums
 
     totals: dict[str, Sums] = {}
     cores = list(split(Window.whole(shape), (size, size)))
     stream(tile_sums, cores, lambda _, sums: _merge(totals, sums), options.workers, progress)
-    names = f"{result.scene.header.name} and {reference.scene.header.name}"
+    names = f"{result.header.name} and {reference.header.name}"
     if not totals:
         raise SourceError(f"{names} share no valid pixel: each is nodata, masked or fill in one of them")
     if not all(np.isfinite(total).all() for sums in totals.values() for total in sums.totals.values()):
@@ -194,32 +145,34 @@ def against_reference(
 
 
 def niqe_patches(
-    scene: Scored, options: Options, consume: Callable[[np.ndarray, np.ndarray], None], progress: Progress | None = None
+    scene: Scene,
+    options: ComputeOptions,
+    consume: Callable[[np.ndarray, np.ndarray], None],
+    progress: Progress | None = None,
 ) -> None:
     """Call `consume(features, sharpness)` for the patches of each block. A partial patch at the edge is left out."""
-    height, width = (side // niqe.PATCH * niqe.PATCH for side in scene.scene.header.shape)
-    picture, device = Picture.of(scene.meaning, scene.white, scene.encoded), choose_device(options.device)
+    height, width = (side // niqe.PATCH * niqe.PATCH for side in scene.header.shape)
+    picture, device = _picture(scene, peak_of(scene, scene)), choose_device(options.device)
     size = _tile_size(scene, options, niqe.PATCH)
 
     def blocks(core: Window) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         padded = Tile.around(core, (height, width), niqe.HALO).padded
-        reading = scene.read(padded)
+        block = scene.read(padded)
         # Saturated specks are part of a picture. A collar is flat, and gives no features.
-        valid, loaded = counted(reading._replace(blank=None)), _Loaded.of(scene, reading, padded, device)
-        for part in split(core, (NIQE_BLOCK, NIQE_BLOCK)):
-            block = Tile.around(part, (height, width), niqe.HALO)
-            grey = picture.grey(loaded.image(block.padded))
-            yield niqe.patch_features(grey, loaded.part(valid, block.padded), block.inner)
+        valid, image = counted([scene], [block], with_blanks=True), _images(scene, block, device)
+        for part in (Tile.around(part, (height, width), niqe.HALO) for part in split(core, (NIQE_BLOCK, NIQE_BLOCK))):
+            counts = _part(valid, part.padded.relative_to(padded), device)
+            yield niqe.patch_features(picture.grey(image(part.padded)), counts, part.inner)
 
     def tile_patches(core: Window) -> list[np.ndarray]:
-        with tile_settings, torch.inference_mode():
+        with tile_settings():
             return [np.concatenate(part) for part in zip(*blocks(core), strict=True)]
 
     cores = list(split(Window.whole((height, width)), (size, size)))
     stream(tile_patches, cores, lambda _, patches: consume(*patches), options.workers, progress)
 
 
-def naturalness(scene: Scored, options: Options, progress: Progress | None = None) -> float | None:
+def naturalness(scene: Scene, options: ComputeOptions, progress: Progress | None = None) -> float | None:
     """NIQE."""
     totals = {"niqe": Sums()}
     niqe_patches(scene, options, lambda features, _: _merge(totals, {"niqe": niqe.feature_sums(features)}), progress)

@@ -51,7 +51,6 @@ class Area:
 
     def cropped(self, header: Header) -> Header:
         """The header of the output. Pixels outside the outline need a mask, unless there is a nodata value."""
-        assert header.transform is not None
         tags = dict(header.tags)
         if "RPC" in tags:
             shifts = {"LINE_OFF": self.window.top, "SAMP_OFF": self.window.left}
@@ -59,22 +58,13 @@ class Area:
                 **tags["RPC"],
                 **{key: str(float(tags["RPC"][key].split()[0]) - by) for key, by in shifts.items()},
             }
-        a, b, _, d, e, _ = header.transform[:6]
-        x, y = to_map(header.transform, np.array([[self.window.left, self.window.top]]))[0]
         return replace(
             header,
-            shape=self.window.shape,
-            transform=Affine(a, b, x, d, e, y),
+            grid=header.grid.crop(self.window),
             tags=tags,
             has_mask=header.has_mask or (self.outline is not None and header.nodata is None),
             overviews=tuple(factor for factor in header.overviews if factor < max(self.window.shape)),
         )
-
-
-def to_map(affine: Affine, points: np.ndarray) -> np.ndarray:
-    """(n, 2) points through an affine transform."""
-    matrix = np.reshape(affine[:6], (2, 3))
-    return points @ matrix[:, :2].T + matrix[:, 2]
 
 
 def polygons_in(geometry: Any) -> list[shapely.Geometry]:
@@ -90,19 +80,19 @@ def reprojected(geometry: Any, source: CRS, target: CRS) -> Any:
 
 def find_area(aoi: Any, aoi_crs: Any, header: Header) -> Area:
     """Without a stated CRS, GeoJSON is tried as longitude and latitude first, other forms as the scene's CRS first."""
-    if header.transform is None:
+    if header.grid.transform is None:
         raise OptionError(f"--aoi needs a geotransform, and {header.name} has none")
     geometry, crs, is_geojson = _parse(aoi)
     with environment():
         try:
             crs = crs if aoi_crs is None else CRS.from_user_input(aoi_crs)
-        except ValueError:  # CRSError is one, and a code that is no number raises a plain one
-            raise OptionError(f"--aoi-crs {aoi_crs!r} is not a CRS; give one such as EPSG:4326") from None
-        if crs and not header.crs:
+        except ValueError as error:  # CRSError is one, and a code that is no number raises a plain one
+            raise OptionError(f"--aoi-crs {aoi_crs!r} is not a CRS; give one such as EPSG:4326") from error
+        if crs and not header.grid.crs:
             raise OptionError(f"the area of interest has a CRS, but {header.name} has none to bring it to")
-        candidates = [crs or header.crs]
+        candidates = [crs or header.grid.crs]
         west, south, east, north = geometry.bounds
-        if not crs and header.crs and max(-west, east) <= 360 and max(-south, north) <= 90:
+        if not crs and header.grid.crs and max(-west, east) <= 360 and max(-south, north) <= 90:
             candidates.insert(0 if is_geojson else 1, CRS.from_epsg(LONGITUDE_LATITUDE))
         for candidate in candidates:
             outline = _in_pixels(geometry, candidate, header)
@@ -124,25 +114,26 @@ def _box(window: Window) -> shapely.Geometry:
 
 
 def _in_pixels(geometry: shapely.Geometry, crs: CRS | None, header: Header) -> shapely.Geometry:
-    affine, scene = header.transform, _box(Window.whole(header.shape))
-    assert affine is not None
+    scene = _box(Window.whole(header.shape))
     try:
         around = shapely.transform(
-            scene.buffer(max(header.shape) / 10).segmentize(max(header.shape) / 20), lambda p: to_map(affine, p)
+            scene.buffer(max(header.shape) / 10).segmentize(max(header.shape) / 20), header.grid.to_map
         )
-        around = reprojected(around, header.crs, crs)
+        around = reprojected(around, header.grid.crs, crs)
         if crs and crs.is_geographic:
             geometry, around = _on_one_turn(geometry, around)
-        if crs != header.crs:
+        if crs != header.grid.crs:
             # Far from the scene its projection may fold over, so the area is first cut to the surroundings.
             near = geometry.intersection(around.envelope)
             geometry = (
-                near if near.is_empty else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.crs)
+                near
+                if near.is_empty
+                else reprojected(near.segmentize(near.length * SEGMENT_SHARE), crs, header.grid.crs)
             )
-        inside = shapely.make_valid(shapely.transform(geometry, lambda points: to_map(~affine, points))) & scene
+        inside = shapely.make_valid(shapely.transform(geometry, header.grid.to_pixels)) & scene
         return shapely.union_all(polygons_in(inside))
     except (*GDAL_ERRORS, shapely.errors.GEOSException) as error:
-        raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from None
+        raise OptionError(f"cannot bring the area of interest to the CRS of {header.name}: {error}") from error
 
 
 def _on_one_turn(area: shapely.Geometry, around: shapely.Geometry) -> tuple[shapely.Geometry, shapely.Geometry]:
@@ -199,9 +190,9 @@ def _parse(aoi: Any) -> tuple[shapely.Geometry, CRS | None, bool]:
             crs = CRS.from_user_input(crs) if crs else None
     except OptionError:
         raise
-    except (ValueError, TypeError, OSError, RecursionError, NotImplementedError, shapely.errors.ShapelyError):
+    except (ValueError, TypeError, OSError, RecursionError, NotImplementedError, shapely.errors.ShapelyError) as error:
         shown = without_secrets(str(aoi))[:80]
-        raise OptionError(f"--aoi must be {FORMS}, as text or in a file that exists; got {shown!r}") from None
+        raise OptionError(f"--aoi must be {FORMS}, as text or in a file that exists; got {shown!r}") from error
     if not polygons:
         raise OptionError("the area of interest holds no polygon; buffer points and lines first")
     return geometry, crs, is_geojson

@@ -1,7 +1,10 @@
 """Any supported container as one (..., band, y, x) array with a header, and the way back."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,19 +15,45 @@ from rsdehaze.io.geotiff import STALE_TAGS
 from rsdehaze.io.labels import (
     BAND_ATTRIBUTES,
     NODATA_ATTRIBUTES,
+    VALID_COORDINATE,
     band_dim,
     band_headers,
     header_of,
     nodata_of,
     spatial_dims,
 )
-from rsdehaze.options import Options
+from rsdehaze.options import ReadOptions, checked
 from rsdehaze.scene.bands import identify_bands
 from rsdehaze.scene.header import Header
+from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.scene import Scene
+from tiling.grid import Window
+from tiling.lazy import Index, Read, direct_reader, sliced
 
-VALID_COORDINATE = "valid"
 MAX_TRAILING_BANDS = 32
-Rebuild = Callable[[xr.DataArray, Mapping[str, str]], Any]
+UpdateTags = Callable[[Mapping[Any, Any]], dict[Any, Any]]
+"""From an input's attributes to those of its result."""
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """One date of a cube, as a source of pixels."""
+
+    header: Header
+    date: Index
+    readers: Sequence[Read]
+    """For the values, and then for the mask if there is one."""
+    fetched: Mapping[Window, Sequence[np.ndarray]] = field(default_factory=dict)
+    """Windows that dask has computed already."""
+
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        outer = next((outer for outer in self.fetched if outer.intersection(window) == window), None)
+        planes = [part[:, *window.relative_to(outer).slices] for part in self.fetched[outer]] if outer else []
+        values, *mask = planes + [read(self.date, window) for read in self.readers[len(planes) :]]
+        return values, mask[0][0] if mask else None
+
+    def close(self) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -36,11 +65,11 @@ class Cube:
 
     array: xr.DataArray
     header: Header
-    rebuild: Rebuild
+    rebuild: Callable[[xr.DataArray, UpdateTags], Any]
     valid: xr.DataArray | None = None
 
     @classmethod
-    def of(cls, data: Any, options: Options) -> "Cube":
+    def of(cls, data: Any, options: ReadOptions) -> "Cube":
         if isinstance(data, xr.Dataset):
             return _of_dataset(data, options)
         if isinstance(data, xr.DataArray):
@@ -52,8 +81,63 @@ class Cube:
         )
 
     @property
-    def dates(self) -> Iterator[tuple[int, ...]]:
-        return np.ndindex(self.array.shape[:-3])
+    def dates(self) -> list[Index]:
+        return list(np.ndindex(self.array.shape[:-3]))
+
+    @cached_property
+    def planes(self) -> list[Any]:
+        """The values and, if there is one, the mask: each (*dates, plane, y, x)."""
+        if self.valid is None:
+            return [self.array.data]
+        sizes = {**self.array.sizes, self.array.dims[-3]: 1}
+        return [self.array.data, self.valid.variable.set_dims(sizes).transpose(*sizes).data]
+
+    @property
+    def chunked_planes(self) -> list[Any]:
+        """The `planes` whose windows are best put together from their chunks, as dask computes them."""
+        return list(takewhile(lambda plane: direct_reader(plane) is None, self.planes))
+
+    def scenes(self, options: ReadOptions, scale: Any = None, offset: Any = None) -> list[Scene]:
+        """Each date as a scene. `scale` and `offset`, in any form that `per_date` takes, stand in for the options'."""
+        if not self.dates:
+            raise SourceError("the array holds no dates")
+        readers = [direct_reader(plane) or partial(sliced, plane) for plane in self.planes]
+        given = {name: self.per_date(name, value) for name, value in (("scale", scale), ("offset", offset))}
+        scenes = []
+        for date, header, time in zip(self.dates, self._headers(), self._times(), strict=True):
+            own = {name: checked(name, table[date]) for name, table in given.items() if table is not None}
+            scene = Scene.of(ArraySource(header, date, readers), replace(options, **own))
+            scenes.append(replace(scene, time=time))
+        return scenes
+
+    def _by_date(self, coordinate: xr.DataArray) -> np.ndarray:
+        sizes = dict(list(self.array.sizes.items())[:-3])
+        return coordinate.variable.set_dims(sizes).values.ravel()
+
+    def _times(self) -> list[datetime | None]:
+        for coordinate in self.array.coords.values():
+            if coordinate.dtype.kind == "M" and set(coordinate.dims) <= set(self.array.dims[:-3]):
+                return self._by_date(coordinate).astype("datetime64[s]").tolist()
+        return [None] * len(self.dates)
+
+    def _headers(self) -> list[Header]:
+        """The coordinates that `open_scene` makes win over attributes, of which `concat` keeps only the first."""
+        header, coords = replace(self.header, has_mask=self.valid is not None), self.array.coords
+        if not {"scale", "offset", "level", "stated"} <= coords.keys():
+            return [header] * len(self.dates)
+        template = self.array[..., 0, 0].reset_coords(drop=True)
+        scales, offsets = (_over(coords[name], template).reshape(len(self.dates), -1) for name in ("scale", "offset"))
+        levels, stated = self._by_date(coords["level"]), self._by_date(coords["stated"])
+        headers = []
+        for own_scales, own_offsets, level, words in zip(scales, offsets, map(str, levels), stated, strict=True):
+            terms, given = (
+                zip(header.bands, own_scales.tolist(), own_offsets.tolist(), strict=True),
+                frozenset(words.split()),
+            )
+            bands = tuple(replace(band, scale=scale, offset=offset) for band, scale, offset in terms)
+            own = replace(header, bands=bands, given=given, level_estimate=level if "estimate" in given else None)
+            headers.append(own if "estimate" in given else own.tagged({LEVEL_TAG: level}))
+        return headers
 
     def per_date(self, name: str, given: Any) -> np.ndarray | None:
         """A scale or offset as (*dates, band). It may vary by date, by band, by both or by neither."""
@@ -66,7 +150,7 @@ class Cube:
                 labels = template[template.dims[-1]].values.tolist()
                 keys = [label if label in given else band for label, band in zip(labels, names, strict=True)]
                 unknown = [key for key in given if key not in keys]
-                spectral = identify_bands(self.header, Options()).having("spectral")
+                spectral = identify_bands(self.header, ReadOptions()).having("spectral")
                 if not given.keys() & set(keys):
                     raise ValueError
                 if unknown and (missing := [keys[index] for index in spectral if keys[index] not in given]):
@@ -74,7 +158,7 @@ class Cube:
                 terms = (given.get(key, getattr(band, name)) for key, band in zip(keys, self.header.bands, strict=True))
                 return np.stack([_over(term, template[..., 0]) for term in terms], -1)
             if isinstance(given, str):
-                given = getattr(Options.parse(**{name: given}), name)
+                given = checked(name, given)
             if (
                 not isinstance(given, xr.DataArray)
                 and np.ndim(given) == 1
@@ -89,8 +173,8 @@ class Cube:
             return _over(given, template)
         except OptionError:
             raise
-        except (ValueError, TypeError, KeyError):
-            raise OptionError(f"{name} does not fit the bands and dates of the data, {dict(template.sizes)}") from None
+        except (ValueError, TypeError, KeyError) as error:
+            raise OptionError(f"{name} does not fit the bands and dates of the data, {dict(template.sizes)}") from error
 
 
 def _over(values: Any, template: xr.DataArray) -> np.ndarray:
@@ -103,15 +187,21 @@ def _over(values: Any, template: xr.DataArray) -> np.ndarray:
     return np.broadcast_to(np.asarray(values, "float64"), template.shape)
 
 
-def _tagged(attributes: Mapping[Hashable, Any], tags: Mapping[str, str]) -> dict[Hashable, Any]:
-    return {key: value for key, value in (*attributes.items(), *tags.items()) if not str(key).startswith(STALE_TAGS)}
+def _tagged(attributes: Mapping[Hashable, Any], tags: UpdateTags) -> dict[Hashable, Any]:
+    return {key: value for key, value in tags(attributes).items() if not str(key).startswith(STALE_TAGS)}
 
 
-def _like(original: xr.DataArray, result: xr.DataArray, tags: Mapping[str, str]) -> xr.DataArray:
+def _like(original: xr.DataArray, result: xr.DataArray, tags: UpdateTags) -> xr.DataArray:
     """`original` with new values, in its dimension order and chunks."""
     values = result.transpose(*original.dims).data
     rebuilt = original.copy(deep=False, data=values.rechunk(original.chunks) if original.chunks else values)
     rebuilt.attrs = _tagged(original.attrs, tags)
+    if (
+        {"stated", "level"} <= rebuilt.coords.keys()
+        and LEVEL_TAG in original.attrs.keys() - rebuilt.attrs.keys()
+        and not rebuilt["level"].dims
+    ):
+        rebuilt.coords["level"] = ""  # enhancement, or matching to a guide, has made it unknown
     return rebuilt
 
 
@@ -121,7 +211,7 @@ def _of_data_array(data: xr.DataArray) -> Cube:
     header = header_of(data, band_headers(data, dim), data.attrs, "the array")
     array = data if dim else data.drop_vars("band", errors="ignore").expand_dims("band")
 
-    def rebuild(result: xr.DataArray, tags: Mapping[str, str]) -> xr.DataArray:
+    def rebuild(result: xr.DataArray, tags: UpdateTags) -> xr.DataArray:
         return _like(data, result if dim else result.squeeze("band", drop=True), tags)
 
     return Cube(array.transpose(..., dim or "band", *spatial), header, rebuild, _valid(data))
@@ -132,7 +222,7 @@ def _valid(data: xr.DataArray | xr.Dataset) -> xr.DataArray | None:
     return mask if mask is not None and mask.dtype == bool else None
 
 
-def _of_dataset(data: xr.Dataset, options: Options) -> Cube:
+def _of_dataset(data: xr.Dataset, options: ReadOptions) -> Cube:
     spatial = spatial_dims(data)
     # `to_dataset("band")` leaves what was said of the bands on the Dataset.
     shared = {key: value for key, value in data.attrs.items() if key in (*BAND_ATTRIBUTES, *NODATA_ATTRIBUTES)}
@@ -177,8 +267,8 @@ def _of_dataset(data: xr.Dataset, options: Options) -> Cube:
     )
     header = header_of(first, [headers[name] for name in names], {**first.attrs, **data.attrs}, "the Dataset")
 
-    def rebuild(result: xr.DataArray, tags: Mapping[str, str]) -> xr.Dataset:
-        changed = {name: _like(data[name], result.isel(band=names.index(name)), {}).variable for name in spectral}
+    def rebuild(result: xr.DataArray, tags: UpdateTags) -> xr.Dataset:
+        changed = {name: _like(data[name], result.isel(band=names.index(name)), dict).variable for name in spectral}
         rebuilt = data.assign(changed)
         rebuilt.attrs = _tagged(data.attrs, tags)
         return rebuilt
@@ -192,7 +282,7 @@ def _as_type(variable: xr.Variable, dtype: np.dtype) -> xr.Variable:
     )
 
 
-def _of_plain(data: Any, options: Options) -> Cube:
+def _of_plain(data: Any, options: ReadOptions) -> Cube:
     """(y, x), (band, y, x) or (time, band, y, x); or with the bands last, as pictures have them."""
     if not 2 <= data.ndim <= 4:
         raise SourceError(f"an array needs 2 to 4 dimensions, as in (time, band, y, x), not the shape {data.shape}")
@@ -204,7 +294,7 @@ def _of_plain(data: Any, options: Options) -> Cube:
     masked = isinstance(data, np.ma.MaskedArray)
     cube = _of_data_array(xr.DataArray(data.data if masked else data, dims=dims).rename(None))
 
-    def rebuild(result: xr.DataArray, tags: Mapping[str, str]) -> Any:
+    def rebuild(result: xr.DataArray, tags: UpdateTags) -> Any:
         values = cube.rebuild(result, tags).data
         return np.ma.MaskedArray(values, data.mask.copy(), fill_value=data.fill_value) if masked else values
 

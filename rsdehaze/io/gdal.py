@@ -1,5 +1,6 @@
 """The settings under which GDAL runs here, its errors as ours, and a quick look at a file's header."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,10 @@ from typing import Any
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
+
+from tiling.schedule import SharedContext
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError, UnicodeEncodeError)
 
@@ -23,10 +27,22 @@ for _category in (NotGeoreferencedWarning, NodataShadowWarning):
     warnings.filterwarnings("ignore", category=_category, module=r"rsdehaze\.|rasterio$")
 
 
-def environment(**settings: Any) -> rasterio.Env:
-    return rasterio.Env(
-        GDAL_CACHEMAX=BLOCK_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True, CPL_VSIL_GZIP_WRITE_PROPERTIES=False, **settings
-    )
+@contextmanager
+def _small_cache() -> Iterator[None]:
+    """GDAL's cache belongs to the process, and rasterio.Env does not put it back. The user's own setting wins."""
+    before = get_gdal_config("GDAL_CACHEMAX")
+    set_gdal_config("GDAL_CACHEMAX", before if "GDAL_CACHEMAX" in os.environ else BLOCK_CACHE_BYTES)
+    yield
+    set_gdal_config("GDAL_CACHEMAX", before)
+
+
+_shared_cache = SharedContext(_small_cache)
+
+
+@contextmanager
+def environment(**settings: Any) -> Iterator[None]:
+    with _shared_cache, rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, CPL_VSIL_GZIP_WRITE_PROPERTIES=False, **settings):
+        yield
 
 
 def without_secrets(text: str) -> str:
@@ -50,7 +66,7 @@ def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
     try:
         yield
     except GDAL_ERRORS as error:
-        raise kind(f"{context}: {cause(error)}") from None
+        raise kind(f"{context}: {cause(error)}") from error
 
 
 # Holds the suffix of a side file. A raster that a user derives from it keeps the tag, but seldom the suffix.

@@ -65,9 +65,9 @@ def _load(path: Path) -> Any:
             raise SourceError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that GeoJSON may take")
         return json.loads(path.read_bytes())  # from bytes, json tells UTF-8 from UTF-16 and skips a BOM
     except OSError as error:
-        raise SourceError(f"cannot read {path}: {error.strerror}") from None
+        raise SourceError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise SourceError(f"{path} is not GeoJSON: {error}") from None
+        raise SourceError(f"{path} is not GeoJSON: {error}") from error
 
 
 def _feature(feature: Any, name: str) -> tuple[shapely.Geometry | None, Mapping[str, Any]]:
@@ -81,7 +81,7 @@ def _feature(feature: Any, name: str) -> tuple[shapely.Geometry | None, Mapping[
         with np.errstate(invalid="ignore"):  # NaN is refused later, for all features at once
             return None if geometry is None else shapely.geometry.shape(geometry), properties
     except Exception as error:  # shapely raises whatever malformed coordinates happen to cause
-        raise SourceError(f"{name} has a geometry that cannot be read: {error}") from None
+        raise SourceError(f"{name} has a geometry that cannot be read: {error}") from error
 
 
 def _crs(member: Any, name: str) -> CRS | None:
@@ -98,5 +98,5 @@ def _crs(member: Any, name: str) -> CRS | None:
     try:
         with Env():
             return CRS.from_authority(code[1].upper(), code[2])
-    except CRSError:
-        raise SourceError(f"{name} names the CRS {code[1]}:{code[2]}, which does not exist") from None
+    except CRSError as error:
+        raise SourceError(f"{name} names the CRS {code[1]}:{code[2]}, which does not exist") from error

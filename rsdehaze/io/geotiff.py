@@ -1,18 +1,21 @@
 """Writing a GeoTIFF tile by tile: how it is stored, and everything its header says."""
 
 import errno
+import logging
 import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 import rasterio.shutil
+from rasterio import Affine, MemoryFile
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.io import DatasetWriter
@@ -29,16 +32,9 @@ LOSSLESS = {"LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS"}
 # The lowest levels write two to three times faster, and with a predictor are barely larger.
 FAST_LEVELS = {"DEFLATE": {"zlevel": 1}, "ZSTD": {"zstd_level": 1}}
 CODECS = {*LOSSLESS, "NONE", "JPEG", "WEBP", "JXL", "LERC", "LERC_DEFLATE", "LERC_ZSTD"}
-CREATION_OPTIONS = {
-    "compress", "predictor", "zlevel", "zstd_level", "lzma_preset", "jpeg_quality", "jpegtablesmode", "webp_level",
-    "webp_lossless", "max_z_error", "max_z_error_overview", "jxl_lossless", "jxl_effort", "jxl_distance",
-    "tiled", "blockxsize", "blockysize", "interleave", "bigtiff", "photometric", "nbits", "discard_lsb",
-    "num_threads", "sparse_ok", "tfw", "rpb", "endianness", "geotiff_version", "geotiff_keys_flavor", "alpha",
-}  # fmt: skip
-COG_OPTIONS = {
-    "compress", "level", "predictor", "quality", "max_z_error", "blocksize", "bigtiff", "num_threads", "sparse_ok",
-    "resampling", "overview_resampling", "overview_count", "overview_compress", "overview_quality", "statistics",
-}  # fmt: skip
+# GDAL takes these, but they would move the pixels or drop the georeferencing.
+REFUSED_OPTIONS = {"profile", "pixeltype", "copy_src_overviews", "streamable_output", "tiling_scheme", "target_srs"}
+REFUSED_OPTIONS |= {"res", "extent", "zoom_level", "add_alpha", "driver", "strict", "src", "dst"}
 
 
 @dataclass(frozen=True)
@@ -54,15 +50,13 @@ class Layout:
 
     @classmethod
     def choose(cls, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool = False) -> "Layout":
-        if unknown := sorted(co.keys() - (COG_OPTIONS if cog else CREATION_OPTIONS)):
-            kind = "COG" if cog else "GeoTIFF"
-            raise OptionError(f"--co {unknown[0].upper()} is not a {kind} creation option that can be used here")
         kept = _kept_codec(header)
         codec = str(co.get("compress") or ("DEFLATE" if cog and kept in ("NONE", "PACKBITS") else kept)).upper()
         if codec not in CODECS:
             raise OptionError(f"--co COMPRESS must be one of {', '.join(sorted(CODECS))}, not {codec}")
         if codec in ("JPEG", "WEBP") and header.dtype.itemsize > 1 and "nbits" not in co:
             raise OptionError(f"--co COMPRESS={codec} needs 8-bit values, but {header.name} holds {header.dtype}")
+        _check_creation_options(co, "COG" if cog else "GTiff")
         tile_size = round_up(tile_size, SMALLEST_BLOCK)
         rows, columns = (min(math.gcd(tile_size, BLOCK), round_up(side, 16)) for side in header.shape)
         colours = [band.colour for band in header.bands]
@@ -92,6 +86,25 @@ class Layout:
         if sides:
             options |= {"blockxsize": int(sides[0]), "blockysize": int(sides[-1])}
         return cls(options, round_up(tile_size, math.lcm(*map(int, sides))))
+
+
+def _check_creation_options(co: Mapping[str, Any], driver: str) -> None:
+    """GDAL only logs an option that it does not know, so a tiny file is made with each and the log is watched."""
+    logger, complaints = logging.getLogger("rasterio._env"), BufferingHandler(100)
+    complaints.setLevel(logging.WARNING)
+    logger.addHandler(complaints)
+    try:
+        for name, value in co.items():
+            with environment(), MemoryFile() as tiny, MemoryFile() as copy, suppress(*GDAL_ERRORS):
+                with tiny.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", transform=Affine.scale(2)):
+                    pass
+                rasterio.shutil.copy(tiny.name, copy.name, driver=driver, **{name: value})
+            if name in REFUSED_OPTIONS or any("creation option" in one.getMessage() for one in complaints.buffer):
+                raise OptionError(
+                    f"--co {name.upper()}={value} is not a {driver} creation option that can be used here"
+                )
+    finally:
+        logger.removeHandler(complaints)
 
 
 def _kept_codec(header: Header) -> str:
@@ -130,12 +143,12 @@ def geotiff(path: Path, header: Header, layout: Layout, categorical: bool = Fals
                 _verify(path, sparse="sparse_ok" in final)
     except GDAL_ERRORS as error:
         _raise_system_error(path, draft)
-        raise TargetError(f"cannot write {path.name}: {cause(error)}") from None
+        raise TargetError(f"cannot write {path.name}: {cause(error)}") from error
 
 
 def _create(path: Path, header: Header, options: dict) -> DatasetWriter:
-    place: dict = {"crs": header.crs, "transform": header.transform}
-    if header.gcps and header.transform is None:
+    place: dict = {"crs": header.grid.crs, "transform": header.grid.transform}
+    if header.gcps and header.grid.transform is None:
         place = {"gcps": header.gcps[0], "crs": header.gcps[1] or CRS()}
     height, width = header.shape
     dataset = rasterio.open(

@@ -13,10 +13,10 @@ import xarray as xr
 
 from rsdehaze.errors import SourceError
 from rsdehaze.io.raster import Raster
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, check_size
-from rsdehaze.scene.radiometry import ESTIMATE_TAG
-from rsdehaze.scene.scaling import GIVEN_TAG
 
+VALID_COORDINATE = "valid"
 SPATIAL_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("row", "col"), ("row", "column"), ("Y", "X"))
 BAND_DIMS = ("band", "bands", "variable", "wavelength", "channel", "rgb")
 TIME_DIMS = ("time", "t", "date")
@@ -123,15 +123,6 @@ def header_of(data: xr.DataArray, bands: Sequence[BandHeader], attributes: dict[
     check_size(name, shape, len(bands))
     located = data.copy(deep=False).rio.set_spatial_dims(columns, rows)
     crs = located.rio.crs
-    return Header(
-        name,
-        shape,
-        data.dtype,
-        tuple(bands),
-        nodata_of(data),
-        crs=crs,
-        transform=located.rio.transform(recalc=min(shape) > 1) if crs else None,
-        tags={"": {str(key): value for key, value in attributes.items() if isinstance(value, str)}},
-        # Written to a file these mean nothing, since the file may have lost the scale that they speak of.
-        storage={key: str(attributes[key]) for key in (GIVEN_TAG, ESTIMATE_TAG) if key in attributes},
-    )
+    grid = Grid(shape, crs, located.rio.transform(recalc=min(shape) > 1) if crs else None)
+    tags = {str(key): value for key, value in attributes.items() if isinstance(value, str)}
+    return Header(name, grid, data.dtype, tuple(bands), nodata_of(data), tags={"": tags})

@@ -16,6 +16,7 @@ from rasterio.enums import MaskFlags
 from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import environment, reported_as, without_secrets
 from rsdehaze.options import PathOrUrl
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, Tags, check_size
 from tiling.grid import Shape, Window, round_up, split
 
@@ -23,11 +24,11 @@ from tiling.grid import Shape, Window, round_up, split
 class ChunkCache:
     """Serves any window of a (plane, row, column) raster from the `capacity` most recently used chunks."""
 
-    def __init__(self, load: Callable[[Window], np.ndarray], shape: Shape, chunk: Shape) -> None:
+    def __init__(self, load: Callable[[Window], np.ndarray], shape: Shape, chunk: Shape, capacity: int = 1) -> None:
         self._load, self._whole, self._chunk = load, Window.whole(shape), chunk
         self._chunks: OrderedDict[Window, Future[np.ndarray]] = OrderedDict()
         self._lock = threading.Lock()
-        self._capacity = 1
+        self._capacity = capacity
 
     def read(self, window: Window) -> np.ndarray:
         places = list(split(window.snapped(self._chunk).intersection(self._whole), self._chunk))
@@ -80,6 +81,9 @@ _REMOTE = {
 }
 SMALLEST_CHUNK = 256
 STRIP_CHUNK_ROWS = 64
+# JPEG 2000 costs more to decode than to dehaze. A row of tiles with its halos touches three rows of its blocks, two
+# of which the next row needs again, so they are kept if they are no larger than in a 10 m band of Sentinel-2.
+JPEG_2000_ROWS_KEPT, MAX_BYTES_KEPT = 3, 80 * 2**20
 
 
 class Raster:
@@ -98,7 +102,12 @@ class Raster:
             plain = dataset.driver == "GTiff" and not dataset.compression and os.path.isfile(self.location)  # noqa: PTH113
         # Uncompressed tiles cost less to read again than to keep.
         cached = not plain or chunk[1] >= self.header.shape[1]
-        self._values = ChunkCache(self._read_values, self.header.shape, chunk).read if cached else self._read_values
+        kept = JPEG_2000_ROWS_KEPT * (math.ceil(self.header.shape[1] / chunk[1]) + 1)
+        size = kept * math.prod(chunk) * self.header.dtype.itemsize * len(self.header.bands)
+        kept = kept if self.header.storage["DRIVER"].startswith("JP2") and size <= MAX_BYTES_KEPT else 1
+        self._values = (
+            ChunkCache(self._read_values, self.header.shape, chunk, kept).read if cached else self._read_values
+        )
         self._mask = ChunkCache(self._read_mask, self.header.shape, chunk).read
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
@@ -112,9 +121,6 @@ class Raster:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.location, self._name)
-
-    def _open(self) -> rasterio.DatasetReader:
-        return rasterio.open(self.location)
 
     def _read_values(self, window: Window) -> np.ndarray:
         with self._dataset() as dataset:
@@ -135,7 +141,7 @@ class Raster:
         # libjpeg only warns of a truncated file, and paints the rest grey.
         settings = environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **_REMOTE)
         with settings, reported_as(SourceError, f"cannot read {self._name}"):
-            dataset = dataset or self._open()
+            dataset = dataset or rasterio.open(self.location)
             try:
                 yield dataset
             finally:
@@ -166,7 +172,7 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
     bands = zip(dataset.descriptions, dataset.colorinterp, dataset.scales, dataset.offsets, dataset.units, strict=True)
     return Header(
         name=name,
-        shape=dataset.shape,
+        grid=Grid(dataset.shape, dataset.crs, None if dataset.transform.is_identity else dataset.transform),
         dtype=np.result_type(*(kind.replace("complex_int16", "complex64") for kind in set(dataset.dtypes))),
         bands=tuple(
             BandHeader(description, colour.name, scale, offset, unit, _tags(dataset, index))
@@ -174,8 +180,6 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         ),
         nodata=dataset.nodata,
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
-        crs=dataset.crs,
-        transform=None if dataset.transform.is_identity else dataset.transform,
         gcps=dataset.gcps if dataset.gcps[0] else None,
         tags=_tags(dataset, 0),
         storage={
@@ -186,29 +190,3 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         overviews=tuple(dataset.overviews(1)),
         files=tuple(dataset.files),
     )
-
-
-# A row of tiles with its halos touches three rows of blocks, two of which the next row needs again.
-ROWS_KEPT = 3
-# Enough for a 10 m band of Sentinel-2; a wider file decodes its blocks again instead.
-MAX_BYTES_KEPT = 80 * 2**20
-
-
-class _RowCache(ChunkCache):
-    def keep_rows(self, bytes_per_pixel: int) -> "_RowCache":
-        wanted = ROWS_KEPT * (math.ceil(self._whole.right / self._chunk[1]) + 1)
-        if wanted * math.prod(self._chunk) * bytes_per_pixel <= MAX_BYTES_KEPT:
-            self._capacity = wanted
-        return self
-
-
-class SlowRaster(Raster):
-    """Keeps whole rows of blocks, so that a pass over the scene decodes each once."""
-
-    def __init__(self, location: PathOrUrl, name: str | None = None) -> None:
-        super().__init__(location, name)
-        with self._dataset() as dataset:
-            rows, columns = dataset.block_shapes[0]
-        chunk: Shape = round_up(SMALLEST_CHUNK, rows), round_up(SMALLEST_CHUNK, columns)
-        cache = _RowCache(self._read_values, self.header.shape, chunk)
-        self._values = cache.keep_rows(self.header.dtype.itemsize * len(self.header.bands)).read

@@ -2,23 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
-from rasterio import Affine, MemoryFile
+from rasterio import MemoryFile
 from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
 from rasterio.warp import transform, transform_bounds
 
 from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import environment, reported_as
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
+from rsdehaze.scene.scene import Scene, Source
 from tiling.grid import Window, split
 
-if TYPE_CHECKING:
-    from rsdehaze.scene.scene import Source
-
-SAME_GRID_PIXELS = 0.01
 # A finer source is warped in pieces of about this many of its own values, so memory follows the window.
 PIECE_VALUES = 2**22
 # Lanczos, the widest kernel, reaches this many pixels of the coarser grid.
@@ -28,10 +25,9 @@ KERNEL_RADIUS = 3
 class Warped:
     """Any source's values as float32 on another grid; NaN where it is invalid or does not reach."""
 
-    def __init__(self, source: "Source", grid: Header, resampling: Resampling) -> None:
+    def __init__(self, source: Source, grid: Grid, resampling: Resampling) -> None:
         self._source, self._resampling = source, resampling
-        place = {"shape": grid.shape, "crs": grid.crs, "transform": grid.transform}
-        self.header = replace(source.header, **place, dtype=np.dtype("float32"), nodata=np.nan, has_mask=False)  # type: ignore[arg-type]
+        self.header = replace(source.header, grid=grid, dtype=np.dtype("float32"), nodata=np.nan, has_mask=False)
         # GDAL would size its kernel anew for each window, and tiles would show.
         row, column = np.array(grid.shape) / 2
         rows, columns = self._in_source(row + np.array([0, 1, 0]), column + np.array([0, 0, 1]))
@@ -50,11 +46,10 @@ class Warped:
         self._source.close()
 
     def _in_source(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        grid, own = self.header, self._source.header
-        assert grid.transform is not None and own.transform is not None
-        with reported_as(SourceError, f"cannot align {own.name}"):
-            x, y = np.array(transform(grid.crs, own.crs, *_apply(grid.transform, columns, rows)))
-        columns, rows = _apply(~own.transform, x, y)
+        grid, own = self.header.grid, self._source.header.grid
+        with reported_as(SourceError, f"cannot align {self.header.name}"):
+            points = np.column_stack(transform(grid.crs, own.crs, *grid.to_map(np.column_stack([columns, rows])).T))
+        columns, rows = own.to_pixels(points).T
         return rows, columns
 
     def _footprint(self, piece: Window) -> Window:
@@ -84,13 +79,13 @@ class Warped:
         profile = {"driver": "GTiff", "interleave": "band", "count": len(values), "dtype": "float32", "nodata": np.nan}
         # `reproject` takes arrays, but places pixels only to an eighth of their size, differently in each window.
         with environment(), reported_as(SourceError, f"cannot align {own.name}"), MemoryFile() as file:
-            with file.open(**profile, **_placed(own, needed)) as dataset:
+            with file.open(**profile, **own.grid.crop(needed).profile) as dataset:
                 dataset.write(values)
             with (
                 file.open() as dataset,
                 WarpedVRT(
                     dataset,
-                    **_placed(self.header, piece),
+                    **self.header.grid.crop(piece).profile,
                     resampling=self._resampling,
                     tolerance=1e-4,
                     YSCALE=1 / self._steps[0],
@@ -100,48 +95,44 @@ class Warped:
                 return warped.read()
 
 
-def _apply(affine: Affine, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    a, b, c, d, e, f = affine[:6]
-    return a * x + b * y + c, d * x + e * y + f
+class _Measurements:
+    """A scene as a source that is NaN wherever it is invalid, so that resampling mixes no fill into the ground."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self.close = scene, scene.close
+        self.header = replace(scene.header, dtype=np.dtype("float32"), nodata=np.nan, has_mask=False)
+
+    def read(self, window: Window) -> tuple[np.ndarray, None]:
+        block = self._scene.read(window)
+        return block.values if block.valid is None else np.where(block.valid, block.values, np.float32("nan")), None
 
 
-def _placed(header: Header, window: Window) -> dict:
-    assert header.transform is not None
-    a, b, _, d, e, _ = header.transform[:6]
-    x, y = _apply(header.transform, np.array(window.left), np.array(window.top))
-    moved = Affine(a, b, float(x), d, e, float(y))
-    return {"crs": header.crs, "transform": moved, "height": window.shape[0], "width": window.shape[1]}
-
-
-def bounds(header: Header) -> tuple[float, float, float, float]:
-    assert header.transform is not None
-    rows, columns = np.array([0, 0, 1, 1]) * header.shape[0], np.array([0, 1, 0, 1]) * header.shape[1]
-    x, y = _apply(header.transform, columns, rows)
-    return x.min(), y.min(), x.max(), y.max()
-
-
-def same_grid(first: Header, second: Header) -> bool:
-    """Rasters of one size count as aligned unless both are georeferenced and say otherwise."""
-    if first.shape != second.shape or first.transform is None or second.transform is None:
-        return first.shape == second.shape
-    pixel = abs(first.transform.determinant) ** 0.5
-    drift = np.abs(np.subtract(first.transform[:6], second.transform[:6])) * ([*first.shape[::-1], 1] * 2)
-    return (not first.crs or not second.crs or first.crs == second.crs) and drift.max() < SAME_GRID_PIXELS * pixel
-
-
-def on_grid(source: "Source", grid: Header, resampling: Resampling = Resampling.bilinear) -> "Source":
-    header = source.header
-    if same_grid(header, grid):
-        return source
-    if not (header.crs and grid.crs and header.transform and grid.transform):
+def overlaps(own: Header, wanted: Header) -> bool:
+    """Whether two rasters share ground. Raises if they are on different grids and either is not georeferenced."""
+    if own.grid.matches(wanted.grid):
+        return True
+    if not (own.grid.is_placed and wanted.grid.is_placed):
         raise SourceError(
-            f"{header.name} ({header.shape[1]} x {header.shape[0]}) is not on the grid of {grid.name} "
-            f"({grid.shape[1]} x {grid.shape[0]}), and cannot be aligned unless both have a CRS and a transform"
+            f"{own.name} ({own.shape[1]} x {own.shape[0]}) is not on the grid of {wanted.name} "
+            f"({wanted.shape[1]} x {wanted.shape[0]}), and cannot be aligned unless both have a CRS and a transform"
         )
-    with reported_as(SourceError, f"cannot align {header.name} with {grid.name}"):
-        left, bottom, right, top = transform_bounds(header.crs, grid.crs, *bounds(header))
-    west, south, east, north = bounds(grid)
+    with reported_as(SourceError, f"cannot align {own.name} with {wanted.name}"):
+        left, bottom, right, top = transform_bounds(own.grid.crs, wanted.grid.crs, *own.grid.bounds)
+    west, south, east, north = wanted.grid.bounds
     # Bounds that cross the antimeridian come with left beyond right.
-    if (left <= right and (left >= east or right <= west)) or bottom >= north or top <= south:
-        raise SourceError(f"{header.name} does not overlap {grid.name}")
-    return Warped(source, grid, resampling)
+    return not ((left <= right and (left >= east or right <= west)) or bottom >= north or top <= south)
+
+
+def on_grid(source: Source, wanted: Header, resampling: Resampling = Resampling.bilinear) -> Source:
+    """The source on the grid of `wanted`."""
+    if not overlaps(source.header, wanted):
+        raise SourceError(f"{source.header.name} does not overlap {wanted.name}")
+    return source if source.header.grid.matches(wanted.grid) else Warped(source, wanted.grid, resampling)
+
+
+def scene_on_grid(scene: Scene, wanted: Header) -> Scene:
+    """The scene on the grid of `wanted`, with the radiometry that it has."""
+    if scene.grid.matches(wanted.grid):
+        return scene
+    warped = on_grid(_Measurements(scene), wanted)
+    return replace(scene, source=warped, header=warped.header, sidecars={}, exclusions=(), whole=None)

@@ -96,10 +96,10 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool) -> Iterat
             draft = Path(tempfile.mkdtemp(prefix="draft", dir=folder)) / target.name
             yield draft
             _publish(draft, target, inputs)
-    except Timeout:
-        raise TargetError(f"another job is writing {target}") from None
+    except Timeout as error:
+        raise TargetError(f"another job is writing {target}") from error
     except OSError as error:
-        raise TargetError(f"cannot write {target}: {error.strerror or error}") from None
+        raise TargetError(f"cannot write {target}: {error.strerror or error}") from error
 
 
 def _is_input(path: Path, inputs: list[Path]) -> bool:

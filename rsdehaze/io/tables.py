@@ -27,9 +27,9 @@ def read_table(path: Path, *needed: str) -> list[dict[str, str]]:
                 if set(needed) <= set(header):
                     return _rows(path, lines, reader.line_num, header, delimiter)
     except OSError as error:
-        raise SourceError(f"cannot read {path}: {error.strerror}") from None
+        raise SourceError(f"cannot read {path}: {error.strerror}") from error
     except (UnicodeDecodeError, csv.Error) as error:
-        raise SourceError(f"cannot read {path} as CSV in UTF-8: {error}") from None
+        raise SourceError(f"cannot read {path} as CSV in UTF-8: {error}") from error
     raise SourceError(f"{path} needs a header line with the columns {' and '.join(needed)}")
 
 

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
-from rsdehaze.io.counterpart import Counterpart
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Cells, floats, pool, strips
 from rsdehaze.ops.encode import to_device
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, RED_UM, Radiometry
-from rsdehaze.scene.sample import MAX_VALUES_PER_BAND
-from rsdehaze.scene.validity import Pixels
+from rsdehaze.scene.scaling import MAX_VALUES_PER_BAND
+from rsdehaze.scene.scene import Scene
+from rsdehaze.scene.validity import Block
 from tiling.grid import Window, split
 
 CPU = torch.device("cpu")
@@ -41,14 +41,11 @@ class Patch:
 
     @classmethod
     def of(
-        cls, pixels: Pixels, radiometry: Radiometry, device: torch.device = CPU, guide: Counterpart | None = None
+        cls, block: Block, radiometry: Radiometry, device: torch.device = CPU, guides: Sequence[Scene] = ()
     ) -> "Patch":
-        valid = None if pixels.valid is None else to_device(pixels.valid, device)
-        patch = cls(pixels.window, to_device(pixels.values, device), valid, radiometry)
-        if guide is None:
-            return patch
-        image, known = guide.read(pixels.window)
-        return replace(patch, guide=to_device(image if known is None else np.where(known, image, np.nan), device))
+        valid = None if block.valid is None else to_device(block.valid, device)
+        guide = to_device(guides[0].image(block.window), device) if guides else None
+        return cls(block.window, to_device(block.values, device), valid, radiometry, guide)
 
     @property
     def spectral(self) -> list[int]:
@@ -61,9 +58,8 @@ class Patch:
 
     def part(self, window: Window) -> "Patch":
         """A view of `window`, which is counted from this patch's corner."""
-        top, left = self.window.top, self.window.left
         valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
-        place = Window(window.top + top, window.left + left, window.bottom + top, window.right + left)
+        place = window.moved(self.window.top, self.window.left)
         return replace(self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide)
 
     def stripwise(self, function: Callable[["Patch"], Tensor]) -> Tensor:
@@ -77,7 +73,7 @@ class Patch:
 
     def scaling(self, bands: Sequence[int] | None = None) -> tuple[Tensor, Tensor]:
         """The scale and offset from stored values to working units."""
-        terms = np.array([self.radiometry.scales, self.radiometry.offsets], "float32")[:, bands or self.spectral]
+        terms = self.radiometry.scaling(bands or self.spectral)
         return self.tensor(terms[0]), self.tensor(terms[1])
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
@@ -103,7 +99,7 @@ class Survey:
     header: Header
     radiometry: Radiometry
     patches: Sequence[Patch]
-    options: Options
+    options: MethodOptions
 
     @property
     def wavelengths_um(self) -> list[float] | None:
@@ -111,12 +107,6 @@ class Survey:
         bands = self.radiometry.bands
         known = [bands.bands[index].wavelength_um for index in bands.having("spectral")]
         return [wavelength for wavelength in known if wavelength] if all(known) else None
-
-    def position(self, wavelength_um: float, within: float = 0.07) -> int | None:
-        """Which of the spectral bands lies at a wavelength."""
-        spectral = self.radiometry.bands.having("spectral")
-        index = self.radiometry.bands.nearest(wavelength_um, within)
-        return spectral.index(index) if index in spectral else None
 
     def gather(self, function: Callable[[Patch], Tensor]) -> Tensor:
         """`function`'s (plane, row, column) results for all patches, as (plane, 1, position)."""
@@ -175,8 +165,22 @@ class Method:
     """True if it estimates `Haze` on the coarse grid, and so needs little memory per pixel."""
     takes: ClassVar[tuple[str, ...]] = ()
     """Which of the options in `METHOD_OPTIONS` it uses."""
+    min_guides: ClassVar[int] = 0
+    max_guides: ClassVar[int] = 1
+    """How many other scenes it needs and can use, if it takes `guide`."""
+    name: ClassVar[str] = ""
+    """The name under which it was chosen."""
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    @property
+    def max_halo(self) -> int:
+        """A bound on the halo that `prepare` will ask for, which a lazy array must know beforehand."""
+        return 192 if self.coarse else 512
+
+    def weights_identity(self, bands: BandSet, options: MethodOptions) -> str | None:
+        """The name and hash of the weights that it would use, if it has any."""
+        return None
+
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         """Raise a MethodError for what can be told without pixels."""
 
     def prepare(self, survey: Survey) -> Restorer:
@@ -209,7 +213,9 @@ class Method:
                 )
                 raise OptionError(f"{name}'s {key} must be {wanted}, not {value!r}")
             values[item.name] = kind(parsed)
-        return cls(**values)
+        method = cls(**values)
+        object.__setattr__(method, "name", name)
+        return method
 
 
 COLOURS_UM = {"red": RED_UM, "green": GREEN_UM, "blue": BLUE_UM}

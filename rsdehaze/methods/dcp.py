@@ -12,7 +12,7 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter, si
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import CELL, Cells, Summary, quantiles
-from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
+from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
 
 # The darkest ground of a 40 px window seldom passes these under a clear sky.
 FLOOR_UM = (BLUE_UM, GREEN_UM, RED_UM, NIR_UM)
@@ -81,6 +81,13 @@ class BandwiseDarkChannel(Method):
     def _radius(self) -> int:
         return self.window // CELL // 2
 
+    @property
+    def max_halo(self) -> int:
+        return self._halo(picture=True)
+
+    def _halo(self, picture: bool) -> int:
+        return CELL * (max(4 * self._radius + 2, 2 * NEIGHBOUR_RADIUS_CELLS) + 2 + 4 * self._radius * picture)
+
     def prepare(self, survey: Survey) -> Restorer:
         sample = [patch.cells() for patch in survey.patches]
         summary = Summary.of(Cells(*map(side_by_side, zip(*(cells.parts() for cells in sample), strict=True))))
@@ -90,9 +97,8 @@ class BandwiseDarkChannel(Method):
         dark = side_by_side([filters.valid_minimum(cells.minimum, cells.weight, self._radius) for cells in sample])
         excess = side_by_side([self._excess(prior, cells) for cells in sample])
         exponents, alpha = self._spectral_law(survey, prior, dark[:, 0], excess[0])
-        reach = max(4 * self._radius + 2, 2 * NEIGHBOUR_RADIUS_CELLS) + 2 + 4 * self._radius * prior.picture
         facts = {"alpha": alpha, "exponents": exponents, "floors": prior.floors}
-        return Restorer(partial(self._estimate, prior, exponents), reach * CELL, facts=facts)
+        return Restorer(partial(self._estimate, prior, exponents), self._halo(prior.picture), facts=facts)
 
     def _excess(self, prior: _Prior, cells: Cells) -> Tensor:
         """How far the dark channel lies above what clear ground explains, before refinement."""
@@ -158,7 +164,7 @@ class BandwiseDarkChannel(Method):
 
 def _choose_prior(survey: Survey, summary: Summary) -> _Prior:
     count, level, wavelengths = len(summary.darkest), survey.radiometry.level, survey.wavelengths_um
-    blue, green, red, nir = (survey.position(wavelength) for wavelength in FLOOR_UM)
+    blue, green, red, nir = (survey.radiometry.bands.position(wavelength) for wavelength in FLOOR_UM)
     visible = [band for band in (blue, green, red) if band is not None]
     water = None if green is None or nir is None else (green, nir)
     if level == "display":

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from rsdehaze.ops.cells import Spread
+from rsdehaze.scene.validity import CORRECTED, TOO_THICK
 from tiling.grid import Window
 
 # A pixel keeps at least this share of its brightness above black, so that water and shadow keep their texture.
 MIN_KEPT = 0.1
-CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,6 @@ from rsdehaze.methods.baselines.subtraction import subtract
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import CELL, Cells, Spread, pool, strips
 from rsdehaze.ops.curves import band_quantiles, look_up
-from rsdehaze.options import Options
-from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.header import Header
 from tiling.grid import Window
 
 CURVE_LEVELS = 2**14
@@ -79,6 +76,7 @@ class Match(Method):
     """
 
     takes: ClassVar[tuple[str, ...]] = ("guide",)
+    min_guides: ClassVar[int] = 1
 
     mode: str = parameter("local", "local gain and offset, or histogram", choices=("local", "histogram"))
     window: int = parameter(128, "width of the local fit, in pixels", 32, 256)
@@ -87,9 +85,9 @@ class Match(Method):
     def _radius(self) -> int:
         return self.window // CELL // 4
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
-        if options.guide is None:
-            raise MethodError("match needs a clear scene of the same ground; pass it with --guide FILE")
+    @property
+    def max_halo(self) -> int:
+        return (2 * PASSES * self._radius + 1) * CELL
 
     def prepare(self, survey: Survey) -> Restorer:
         values, guide = survey.values(), survey.pixels(_guide)
@@ -116,7 +114,7 @@ class Match(Method):
         overall = torch.stack([gain, offset, contrast, usual])
         local = median([pair.residual(*self._fields(pair, overall, usual)) for pair in pairs]) + MIN_RESIDUAL
         facts = {"gain": gain.flatten().tolist(), "offset": offset.flatten().tolist()}
-        return Restorer(partial(self._restore, overall, local), (2 * PASSES * self._radius + 1) * CELL, facts=facts)
+        return Restorer(partial(self._restore, overall, local), self.max_halo, facts=facts)
 
     def _fields(self, pair: _Pair, overall: Tensor, local: Tensor) -> tuple[Tensor, Tensor]:
         """Gain and offset per cell. `local` is the usual residual of this fit."""

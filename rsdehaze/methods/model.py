@@ -13,10 +13,9 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
 from rsdehaze.ops.cells import CELL, Summary
 from rsdehaze.ops.filters import fill_all
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.sensors import COMMON_NAMES, simplified
 from tiling.blend import SharedPatches, covered, cross_fade
 from tiling.grid import Shape, Window, round_up
 
@@ -64,12 +63,15 @@ class OwnModel(Method):
     overlap: int = parameter(64, "width of the cross-fade, in pixels; at most half a patch", 0, 2048)
     output: int = parameter(0, "which output is the image, from 1; 0 for the only one shaped like the input", 0, 100)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if options.model is None:
-            raise OptionError("the method model needs --model FILE.onnx, or model= a torch module from Python")
+            raise OptionError("the method model needs --model with an ONNX file or, in Python, a torch module")
         if self.white <= self.black or self.high <= self.low:
             raise OptionError("the model's white must be above its black, and its high above its low")
         self._size(open_model(options.model, len(self._channels(bands))))
+
+    def weights_identity(self, bands: BandSet, options: MethodOptions) -> str:
+        return open_model(options.model, len(self._channels(bands))).identity
 
     def prepare(self, survey: Survey) -> Restorer:
         bands = self._channels(survey.radiometry.bands)
@@ -158,14 +160,9 @@ class OwnModel(Method):
 
 
 def _find_band(name: str, bands: BandSet) -> int:
-    names, key = [band.name for band in bands.bands], simplified(name)
-    named = [index for index, other in enumerate(names) if key and simplified(other) == key]
-    if name.isdecimal() and 1 <= int(name) <= len(names):
-        return int(name) - 1
-    if named:
-        return named[0]
-    if key in COMMON_NAMES and (nearest := bands.nearest(COMMON_NAMES[key])) is not None:
-        return nearest
+    if found := bands.find(name):
+        return found[0]
+    names = [band.name for band in bands.bands]
     raise MethodError(
         f"the model needs the band {name!r}, but the scene has {', '.join(names)}; "
         "say what they are with --bands, or choose with --param bands=LIST"

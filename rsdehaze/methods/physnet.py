@@ -15,7 +15,7 @@ from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL, Cells, Summary
 from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 
@@ -72,10 +72,13 @@ class Physnet(Method):
     coarse: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = ("weights",)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if reason := why_unsupported(bands):
             raise MethodError(reason)
         Weights.open("physnet", options.weights)
+
+    def weights_identity(self, bands: BandSet, options: MethodOptions) -> str:
+        return Weights.open("physnet", options.weights).identity
 
     def prepare(self, survey: Survey) -> Restorer:
         weights, band_set = Weights.open("physnet", survey.options.weights), survey.radiometry.bands

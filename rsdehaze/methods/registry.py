@@ -7,8 +7,9 @@ from typing import Any
 
 from rsdehaze.errors import MethodError, OptionError, one_line
 from rsdehaze.methods.base import METHOD_OPTIONS, Method
-from rsdehaze.options import Options
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.ops.device import tile_settings
+from rsdehaze.options import MethodOptions
+from rsdehaze.scene.scene import Scene
 
 BUILT_IN = {
     "physnet": "rsdehaze.methods.physnet:Physnet",
@@ -53,8 +54,9 @@ def _plug_ins() -> dict[str, list[str]]:
     return {name: paths for name, paths in installed_plugins().items() if name not in ("auto", *BUILT_IN, *OWN_MODEL)}
 
 
-def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
-    name = options.method
+def choose_method(options: MethodOptions, scene: Scene, needs_haze: bool = False) -> Method:
+    """The method for a scene, checked against everything that needs no pixels."""
+    name, bands = options.method, scene.bands
     if name == "auto" and options.model is not None:
         name = "model"
     elif name == "auto":
@@ -63,9 +65,17 @@ def choose_method(options: Options, bands: BandSet) -> tuple[str, Method]:
         name = "dcp" if why_unsupported(bands) and not options.weights else "physnet"
     method = method_class(name).configured(name, options.param)
     for option in METHOD_OPTIONS:
-        if getattr(options, option) is not None and option not in method.takes:
+        if getattr(options, option) not in (None, ()) and option not in method.takes:
             raise OptionError(f"--{option} does not apply to the method {name}")
-    return name, method
+    if len(options.guide) < method.min_guides:
+        raise MethodError(f"{name} needs a clear scene of the same ground; pass it with --guide")
+    if len(options.guide) > method.max_guides:
+        raise OptionError(f"the method {name} takes at most {method.max_guides} guide, not {len(options.guide)}")
+    if needs_haze and not method.coarse:
+        raise MethodError(f"{name} estimates no haze layers or polygons; use physnet or dcp")
+    with tile_settings():
+        method.check(scene.header, bands, options)
+    return method
 
 
 def describe_methods() -> list[dict[str, Any]]:

@@ -51,7 +51,7 @@ class OnnxModel:
                 with part.open("rb") as file:
                     hashlib.file_digest(file, lambda: digest)
         except OSError as error:
-            raise MethodError(f"cannot read the model {path}: {error.strerror or error}") from None
+            raise MethodError(f"cannot read the model {path}: {error.strerror or error}") from error
         inputs = _session(path, digest.hexdigest(), None).get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in ONNX_TYPES:
             found = "; ".join(f"{item.name} {item.type} {item.shape}" for item in inputs) or "none"
@@ -89,8 +89,8 @@ def _session(path: Path, sha256: str, gpu: int | None) -> Any:
 def _built_session(path: Path, _sha256: str, gpu: int | None) -> Any:
     try:
         import onnxruntime
-    except ImportError:
-        raise MethodError("--model needs onnxruntime; install it with: pip install 'rsdehaze[onnx]'") from None
+    except ImportError as error:
+        raise MethodError("--model needs onnxruntime; install it with: pip install 'rsdehaze[onnx]'") from error
 
     onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
@@ -103,7 +103,7 @@ def _built_session(path: Path, _sha256: str, gpu: int | None) -> Any:
     except Exception as error:  # onnxruntime's errors share no other base
         raise MethodError(
             f"{path.name} is not a usable ONNX model; export one with torch.onnx.export ({one_line(error)})"
-        ) from None
+        ) from error
 
 
 class TorchModel:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 from torch import nn
 
 from rsdehaze.errors import MethodError
-from rsdehaze.options import PathOrUrl
+from rsdehaze.options import PathOrUrl, identity
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 2**20
@@ -44,6 +45,11 @@ class Weights:
     def open(cls, architecture: str, path: PathOrUrl | None = None) -> "Weights":
         """A file's weights, or the shipped ones."""
         path = Path(path or Path(__file__).with_name(f"{architecture}.safetensors"))
+        return cls._read(architecture, path, str(identity(path)))
+
+    @classmethod
+    @lru_cache(_MAX_KEPT)
+    def _read(cls, architecture: str, path: Path, _stamp: str) -> "Weights":
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise MethodError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that weights may take")
@@ -52,9 +58,9 @@ class Weights:
             version, found = int(description["format_version"]), description["architecture"]
             content = path.read_bytes()
         except OSError as error:
-            raise MethodError(f"cannot read the weights {path}: {error.strerror or error}") from None
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-            raise MethodError(f"{path} is not a weights file written by rsdehaze train") from None
+            raise MethodError(f"cannot read the weights {path}: {error.strerror or error}") from error
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise MethodError(f"{path} is not a weights file written by rsdehaze train") from error
         if version > FORMAT_VERSION:
             raise MethodError(f"{path} has weights format {version}, which needs a newer rsdehaze")
         if found != architecture:

@@ -1,13 +1,14 @@
 """Choosing where tensors live."""
 
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
 
 from rsdehaze.errors import OptionError
+from tiling.schedule import SharedContext
 
 Result = TypeVar("Result")
 
@@ -25,32 +26,27 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-class _TileSettings:
-    """torch's settings while any tile is in work, put back when the last one ends."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-            self._users += 1
-            # Tiles are the unit of parallel work; torch's own threads would only compete with them.
-            torch.set_num_threads(1)
-            # cuDNN rounds to 10 bits by default, which is more than the CPU may differ by.
-            torch.backends.cudnn.allow_tf32 = False
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                torch.set_num_threads(self._before[0])
-                torch.backends.cudnn.allow_tf32 = self._before[1]
+@contextmanager
+def _settings() -> Iterator[None]:
+    threads, rounding = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
+    # Tiles are the unit of parallel work; torch's own threads would only compete with them.
+    torch.set_num_threads(1)
+    # cuDNN rounds to 10 bits by default, which is more than the CPU may differ by.
+    torch.backends.cudnn.allow_tf32 = False
+    yield
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.allow_tf32 = rounding
 
 
-tile_settings = _TileSettings()
+_shared_settings = SharedContext(_settings)
+
+
+@contextmanager
+def tile_settings() -> Iterator[None]:
+    """torch as tiles need it. The caller's own settings come back when the last tile ends."""
+    with _shared_settings, torch.inference_mode():
+        torch.set_num_threads(1)  # OpenMP keeps this for each thread
+        yield
 
 
 class DeviceQueue:
@@ -61,7 +57,7 @@ class DeviceQueue:
         self._running, self._most = 0, 2**16
         self._streams = threading.local()
 
-    def run(self, name: str, work: Callable[[], Result]) -> Result:
+    def run(self, name: str, work: Callable[[torch.device], Result]) -> Result:
         """`work` must bring its results back to the host, and may be called again."""
         device = choose_device(name)
         while True:
@@ -70,11 +66,11 @@ class DeviceQueue:
                 self._running += 1
                 batch, alone = self._running, self._most == 1 and self._running == 1
             try:
-                with tile_settings, torch.inference_mode(), self._own_stream(device):
-                    return work()
-            except torch.OutOfMemoryError:
+                with tile_settings(), self._own_stream(device):
+                    return work(device)
+            except torch.OutOfMemoryError as error:
                 if alone:
-                    raise OptionError(f"one tile does not fit in the memory of {device}; lower --tile-size") from None
+                    raise OptionError(f"one tile does not fit in the memory of {device}; lower --tile-size") from error
                 with self._changed:
                     self._most = min(self._most, max(1, max(batch, self._running) // 2))
             finally:

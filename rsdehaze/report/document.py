@@ -1,4 +1,4 @@
-"""The report of a run, and its numbers in plain words. docs/reports.md describes its keys."""
+"""The report of a run. docs/reports.md describes its keys."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,125 +9,8 @@ from typing import Any
 from rsdehaze.errors import SourceError
 from rsdehaze.io.staging import beside
 from rsdehaze.options import PathOrUrl
+from rsdehaze.report.findings import NOT_RADIOMETRIC, against_reference
 from rsdehaze.report.preview import Preview
-
-Data = Mapping[str, Any]
-# ERGAS on haze-free ground above this is a change of several percent to pixels that needed none.
-HARMFUL_ERGAS = 5
-# Below and above these mean amounts, haze is called thin and dense.
-THIN_AMOUNT, DENSE_AMOUNT = 0.15, 0.4
-# Scores within this share of each other are called the same.
-SAME_WITHIN = 0.01
-UNITS = {"toa": "reflectance", "sr": "reflectance", "dn": "working units", "display": "display value, 0 to 1"}
-NOT_RADIOMETRIC = "This method enhances the picture: its output is not radiometric."
-
-
-@dataclass(frozen=True)
-class Finding:
-    title: str
-    text: str
-    warning: bool = False
-
-
-def percent(share: float) -> str:
-    """Never 0% or 100% unless it is exactly so."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
-
-
-def against_reference(metrics: Data | None) -> Data | None:
-    """The scores `before` and `after`, whether or not they may be called quality."""
-    return (metrics or {}).get("quality") or (metrics or {}).get("agreement")
-
-
-def findings(data: Data) -> list[Finding]:
-    metrics, found = data["metrics"], []
-    if not data["settings"]["radiometric"]:
-        advice = " Use it for viewing, not for indices, classification or time series."
-        found.append(Finding("Not radiometric", NOT_RADIOMETRIC + advice, True))
-    if not metrics:
-        found.append(Finding("Not measured", "The run was made without a report or a reference."))
-    elif not metrics["change"]["scene"]["pixels"]:
-        found.append(Finding("Nothing to measure", "No pixel that was sampled is valid in every spectral band.", True))
-    else:
-        found += [_change(data), *_haze_free(metrics), *_unrecovered(data), _reference(metrics)]
-    return found + [Finding("About the input", advice, True) for advice in data["scene"]["advice"]]
-
-
-def _change(data: Data) -> Finding:
-    haze, change = data["haze"], data["metrics"]["change"]
-    sentences = []
-    if share := haze["corrected_fraction"]:
-        amount = haze["mean_amount"] / (share + haze["opaque_cloud_fraction"])
-        kind = "thin" if amount < THIN_AMOUNT else "moderate" if amount < DENSE_AMOUNT else "dense"
-        sentences.append(f"Haze was found over {percent(share)} of the valid pixels, where it is {kind} on average.")
-    elif share is not None:
-        sentences.append("No haze that can be removed was found.")
-    if change["changed_fraction"]:
-        band = max(change["scene"]["bands"], key=lambda band: abs(band["bias"] or 0))
-        sentences.append(f"The method changed {percent(change['changed_fraction'])} of the pixels.")
-        if bias := band["bias"]:
-            move = f"{'down' if bias < 0 else 'up'} by {abs(bias):.2g} ({UNITS[data['scene']['level']]})"
-            sentences.append(f"The mean moved most in {band['name']}, {move}.")
-    else:
-        sentences.append(f"No {'sampled ' * (change['pixel_step'] > 1)}pixel changed.")
-    return Finding("What changed", " ".join(sentences))
-
-
-def _haze_free(metrics: Data) -> list[Finding]:
-    ergas = metrics["change"]["haze_free"]["ergas"]
-    if ergas is None or not metrics["change"]["changed_fraction"]:
-        return []
-    if ergas > HARMFUL_ERGAS:
-        text = (
-            f"Ground that looks free of haze changed by about {ergas:.0f}% (ERGAS). Check it before using its values."
-        )
-        return [Finding("Clear ground changed too", text, True)]
-    moved = "did not change" if ergas == 0 else f"changed by about {ergas:.1f}% (ERGAS)"
-    return [Finding("Clear ground", f"Ground that looks free of haze {moved}.")]
-
-
-def _unrecovered(data: Data) -> list[Finding]:
-    share = data["haze"]["opaque_cloud_fraction"]
-    if share is None:
-        return []
-    text = "No pixel was marked as too thick to recover, but cloud can be missed: look at the picture."
-    if share:
-        text = f"Cloud hides the ground under {percent(share)} of the valid pixels. Values there are not measurements "
-        text += "of the ground: mask them."
-    return [Finding("What could not be recovered", f"{text} Cloud shadow is not mapped.", share >= 0.01)]
-
-
-def _reference(metrics: Data) -> Finding:
-    scores = against_reference(metrics)
-    if scores is None:
-        return Finding(
-            "Change is not quality",
-            "Without a clear reference, the numbers say how far the output is from the input, not how near it is to "
-            "the truth. Pass --reference to measure that.",
-        )
-    before, after = scores["before"], scores["after"]
-    names = [name for name in ("sam", "ergas") if before[name] is not None and after[name] is not None]
-    moves = ", ".join(
-        f"{name.upper()} {before[name]:.2f} to {after[name]:.2f}{' degrees' * (name == 'sam')}" for name in names
-    )
-    if not names:
-        return Finding("Nothing to compare", "The reference and the scene share no pixel that can be scored.", True)
-    if metrics["kind"] == "circular":
-        text = "The method was guided by this same scene, so agreement with it is expected and proves nothing"
-        return Finding(
-            "The reference is the method's own guide", f"{text} ({moves}). Score against another date.", True
-        )
-    better = any(after[name] < before[name] * (1 - SAME_WITHIN) for name in names)
-    worse = any(after[name] > before[name] * (1 + SAME_WITHIN) + 1e-3 for name in names)
-    verdict = {
-        (True, False): "The output is closer to the reference than the input was",
-        (False, True): "The output is further from the reference than the input was",
-        (True, True): "The output is closer to the reference by one score and further by the other",
-        (False, False): "The output is about as far from the reference as the input was",
-    }[better, worse]
-    caveat = "Real change on the ground between the dates counts as error."
-    return Finding("Quality against the reference", f"{verdict}: {moves}. {caveat}", worse)
-
 
 FORMAT_VERSION = 1
 _SECTIONS = ("target", "settings", "scene", "haze", "metrics", "timings")
@@ -152,7 +35,7 @@ class Report(Mapping[str, Any]):
             data = json.loads(Path(path).read_bytes())
             newer = data["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise SourceError(f"{path} is not an rsdehaze report: {error}") from None
+            raise SourceError(f"{path} is not an rsdehaze report: {error}") from error
         if newer:
             raise SourceError(f"{path} has report format {data['format_version']}, which needs a newer rsdehaze")
         if missing := [key for key in _SECTIONS if key not in data]:

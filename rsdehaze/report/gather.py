@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from rsdehaze.evaluation.metrics.spectral import spectral_scores, spectral_sums
-from rsdehaze.io.counterpart import Counterpart
-from rsdehaze.methods.haze import CLEAR, CORRECTED, TOO_THICK, Haze
+from rsdehaze.methods.fitted import Fitted, Restored
+from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import strips
 from rsdehaze.ops.encode import to_device
-from rsdehaze.pipeline.plan import Plan, Restored
 from rsdehaze.report.preview import Preview
 from rsdehaze.report.sketch import Canvas, Lattice, Sketch, Sketcher, Truth, View, both
+from rsdehaze.scene.scene import Scene
+from rsdehaze.scene.validity import CLEAR, CORRECTED, TOO_THICK
 from tiling.grid import Window
 from tiling.reduce import Sums
 
@@ -41,11 +42,11 @@ class Record:
 
 @dataclass(frozen=True)
 class Recorder:
-    """Pickles. Call it within `torch.inference_mode`, on tiles whose cores lie within the region."""
+    """The part of the report's sink that runs on a worker, for tiles whose cores lie within the region."""
 
     names: list[str]
     lattice: Lattice
-    reference: Counterpart | None
+    reference: Scene | None
     sketcher: Sketcher | None
     circular: bool
     """The reference is the method's own guide."""
@@ -53,16 +54,15 @@ class Recorder:
     """The method whose estimate of the haze is reported."""
 
     @classmethod
-    def of(cls, plan: Plan, region: Window, reference: Counterpart | None) -> "Recorder":
-        bands = plan.radiometry.bands
-        others = [_files(other) for other in (reference, plan.guide) if other]
+    def of(cls, fitted: Fitted, region: Window, reference: Scene | None, pictures: bool) -> "Recorder":
+        bands = fitted.scene.bands
         return cls(
             [bands.bands[index].name for index in bands.having("spectral")],
             Lattice(region, lattice_step(region, CHANGE_PIXELS)),
             reference,
-            Sketcher.of(plan.radiometry, region) if plan.options.report else None,
-            circular=len(others) == 2 and not others[0].isdisjoint(others[1]),
-            estimator="dcp" if plan.judge else plan.choice.name,
+            Sketcher.of(fitted.scene.radiometry, region) if pictures else None,
+            circular=any(_files(guide) & _files(reference) for guide in fitted.guides if reference),
+            estimator="dcp" if fitted.haze_estimator else fitted.method.name,
         )
 
     @property
@@ -91,13 +91,14 @@ class Recorder:
     def _truth(self, core: Window, device: torch.device) -> Truth | None:
         if self.reference is None:
             return None
-        image, known = self.reference.read(core)
-        return to_device(image, device), None if known is None else to_device(known, device)
+        image = to_device(self.reference.image(core), device)
+        known = ~image[0].isnan()
+        return image, None if known.all() else known
 
 
-def _files(other: Counterpart) -> set[str]:
+def _files(other: Scene) -> set[str]:
     """Shared by a product whether its folder or its metadata was named."""
-    header = other.scene.header
+    header = other.header
     return {os.path.realpath(file) for file in header.files or [header.name]}
 
 
@@ -143,7 +144,7 @@ class Tally:
         self._sums: dict[str, Sums] = defaultdict(Sums)
         self._canvas = Canvas(recorder.sketcher) if recorder.sketcher else None
 
-    def add(self, record: Record) -> None:
+    def add(self, _window: Window, record: Record) -> None:
         for name, sums in record.sums.items():
             self._sums[name] += sums
         if self._canvas and record.sketch:

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from rsdehaze.report import charts
-from rsdehaze.report.document import UNITS, Data, against_reference, findings, percent
+from rsdehaze.report.findings import UNITS, Data, against_reference, findings, percent
 from rsdehaze.report.preview import (
     ANGLE_RAMP,
     HAZE_RAMP,

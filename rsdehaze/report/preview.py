@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor
 
-from rsdehaze.scene.bands import Band, BandSet
-from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
+from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM, Band, BandSet
+from rsdehaze.scene.validity import TOO_THICK
 from tiling.grid import Shape, Window
 
 MAX_SIDE = 768
@@ -25,8 +25,6 @@ STRETCH_PIXELS = 2**13
 DISPLAY_GAMMA = 1.6
 # Enough that the gamma curve leaves no visible steps in the shadows.
 GAMMA_STEPS = 4096
-# As in `methods.haze`, which needs torch.
-TOO_THICK = 2
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from rsdehaze.evaluation.metrics.spectral import spectral_angle
-from rsdehaze.methods.haze import TOO_THICK
+from rsdehaze.methods.fitted import Restored
 from rsdehaze.ops.cells import CELL, floats
-from rsdehaze.pipeline.plan import Restored
 from rsdehaze.report.preview import Detail, Preview, preview_step, shown_bands
 from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.validity import TOO_THICK
 from tiling.grid import Shape, Window
 
 Picks = tuple[slice, slice]

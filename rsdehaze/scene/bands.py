@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rsdehaze.errors import OptionError
-from rsdehaze.options import Options
+from rsdehaze.errors import OptionError, SourceError
+from rsdehaze.options import ReadOptions
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, SENSORS, Sensor, find_sensor, known_sensor, simplified
 
 Role = Literal["spectral", "cirrus", "vapour", "thermal", "alpha", "qa"]
 
+BLUE_UM, GREEN_UM, RED_UM, NIR_UM = 0.49, 0.56, 0.665, 0.84
 # Water vapour absorbs so strongly here that the bands show the air, not the ground.
 VAPOUR_UM = (0.925, 0.965)
 CIRRUS_UM = (1.35, 1.41)
@@ -19,6 +20,8 @@ THERMAL_FROM_UM = 3.0
 PLAUSIBLE_UM = (0.3, 15.0)
 # Two sensors' bands of one name count as the same band if their centres are this close.
 SAME_BAND_RATIO = 1.04
+# Sensors place a band of one common name within this fraction of its usual wavelength.
+COMMON_NAME_WITHIN = 0.07
 
 _NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
@@ -43,27 +46,91 @@ class Band:
 
 @dataclass(frozen=True)
 class BandSet:
+    """A scene's bands, and every way to find one. Indexes count all bands; positions count the spectral ones."""
+
     bands: tuple[Band, ...]
     sensor: str | None = None
 
     def having(self, *roles: Role) -> list[int]:
         return [index for index, band in enumerate(self.bands) if band.role in roles]
 
-    def nearest(self, wavelength_um: float, within: float = 0.07) -> int | None:
-        """The band closest to a wavelength, if one is within that fraction of it."""
-        distances = [
-            (abs(band.wavelength_um / wavelength_um - 1), index)
-            for index, band in enumerate(self.bands)
-            if band.wavelength_um and band.role in ("spectral", "cirrus")
-        ]
+    def subset(self, indexes: Sequence[int]) -> "BandSet":
+        return replace(self, bands=tuple(self.bands[index] for index in indexes))
+
+    def nearest(self, wavelength_um: float, within: float = COMMON_NAME_WITHIN) -> int | None:
+        """The index of the band closest to a wavelength, if one is within that fraction of it."""
+        centres = ((band.wavelength_um, index) for index, band in enumerate(self.bands))
+        distances = [(abs(centre / wavelength_um - 1), index) for centre, index in centres if centre]
         return min(distances)[1] if distances and min(distances)[0] <= within else None
+
+    def position(self, wavelength_um: float, within: float = COMMON_NAME_WITHIN) -> int | None:
+        """Which of the spectral bands lies at a wavelength."""
+        return self.subset(self.having("spectral")).nearest(wavelength_um, within)
+
+    def positions(self, *wavelengths_um: float) -> list[int] | None:
+        """The `position` of each wavelength, if all have one."""
+        found = [position for um in wavelengths_um if (position := self.position(um)) is not None]
+        return found if len(found) == len(wavelengths_um) else None
+
+    def find(self, name: str) -> list[int]:
+        """The bands that a user may mean by a number from 1, a name (B4 is B04 is SR_B4) or a common name."""
+        if name.isdecimal() and len(name) < 6 and 1 <= int(name) <= len(self.bands):
+            return [int(name) - 1]
+        key = simplified(name)
+        if same := [index for index, band in enumerate(self.bands) if key and simplified(band.name) == key]:
+            return same
+        if number := band_number(name):
+            return [index for index, band in enumerate(self.bands) if band_number(band.name) == number]
+        nearest = self.nearest(COMMON_NAMES[key]) if key in COMMON_NAMES else None
+        return [] if nearest is None else [nearest]
+
+    def select(self, wanted: Sequence[str | float], scene_name: str) -> list[int]:
+        """The indexes that `--select` names, in its order."""
+        chosen: list[int] = []
+        for name in map(str, wanted):
+            found = self.find(name)
+            if len(found) != 1:
+                problem = "more than one band" if found else "no band"
+                known = ", ".join(band.name for band in self.bands)
+                raise OptionError(f"--select: {scene_name} has {problem} {name!r}; its bands are {known}")
+            if found[0] in chosen:
+                raise OptionError(f"--select names the band {self.bands[found[0]].name} twice")
+            chosen += found
+        return chosen
+
+    def matches_in(self, other: "BandSet", other_name: str) -> list[int]:
+        """The other scene's band for each of these spectral ones: by wavelength, else by name, else by order."""
+        spectral, candidates = self.having("spectral"), other.having("spectral")
+        if self.wavelengths_known and other.wavelengths_known:
+            found = {
+                index: other.nearest(self.bands[index].wavelength_um or 0, SAME_BAND_RATIO - 1) for index in spectral
+            }
+            # B08 is close enough to stand in for B8A, but not for both itself and B8A.
+            for index, match in found.items():
+                if match is not None and self.bands[index].wavelength_um != other.bands[match].wavelength_um:
+                    rival = self.nearest(other.bands[match].wavelength_um or 0)
+                    if rival is not None and rival != index and found.get(rival) == match:
+                        found[index] = None
+            if missing := [self.bands[index].name for index, match in found.items() if match is None]:
+                raise SourceError(f"{other_name} has no band to match {', '.join(missing)}")
+            return [match for match in found.values() if match is not None]
+        by_name = {other.bands[index].name: index for index in candidates}
+        if sorted(by_name) == sorted(self.bands[index].name for index in spectral):
+            return [by_name[self.bands[index].name] for index in spectral]
+        if len(other.bands) == len(self.bands):
+            return spectral
+        if len(candidates) != len(spectral):
+            raise SourceError(
+                f"{other_name} has {len(candidates)} spectral bands, not {len(spectral)}, and no names to match them by"
+            )
+        return candidates
 
     @property
     def wavelengths_known(self) -> bool:
         return all(self.bands[index].wavelength_um for index in self.having("spectral"))
 
 
-def identify_bands(header: Header, options: Options) -> BandSet:
+def identify_bands(header: Header, options: ReadOptions) -> BandSet:
     """Flags win over wavelength metadata, which wins over band names, which win over colour interpretation."""
     count = len(header.bands)
     sensor = find_sensor(options.sensor) if options.sensor else None
@@ -81,7 +148,7 @@ def identify_bands(header: Header, options: Options) -> BandSet:
         return BandSet(tuple(band for band in bands if band), _only(sensors, names))
 
     names = [band.description or "" for band in header.bands]
-    stated = sensor or known_sensor(header.tags.get("", {}).get(SENSOR_TAG, ""))
+    stated = sensor or known_sensor(header.tag(SENSOR_TAG))
     sensors = [stated] if stated else _possible_sensors(names)
     bands = [
         _from_tags(band, name) or _from_name(name, sensors, "band description")
@@ -205,35 +272,3 @@ def _at(name: str, wavelength: str | float, found_from: str) -> Band | None:
     elif VAPOUR_UM[0] <= um <= VAPOUR_UM[1]:
         role = "vapour"
     return Band(name, role, um, found_from)
-
-
-# Sensors place a band of one common name within this fraction of its usual wavelength.
-COMMON_NAME_WITHIN = 0.06
-
-
-def select_bands(bands: Sequence[Band], wanted: Sequence[str | float], name: str) -> list[int]:
-    """Indexes into `bands`, in the order asked for."""
-    chosen: list[int] = []
-    for item in map(str, wanted):
-        matches = _matches(bands, item)
-        if len(matches) != 1:
-            problem = "more than one band" if matches else "no band"
-            known = ", ".join(band.name for band in bands)
-            raise OptionError(f"--select: {name} has {problem} {item!r}; its bands are {known}")
-        if matches[0] in chosen:
-            raise OptionError(f"--select names the band {bands[matches[0]].name} twice")
-        chosen += matches
-    return chosen
-
-
-def _matches(bands: Sequence[Band], item: str) -> list[int]:
-    if item.isdecimal() and len(item) < 6 and 1 <= int(item) <= len(bands):
-        return [int(item) - 1]
-    if same := [index for index, band in enumerate(bands) if simplified(band.name) == simplified(item)]:
-        return same
-    if number := band_number(item):
-        return [index for index, band in enumerate(bands) if band_number(band.name) == number]
-    if usual := COMMON_NAMES.get(simplified(item)):
-        distances = [(abs((band.wavelength_um or 0) / usual - 1), index) for index, band in enumerate(bands)]
-        return [min(distances)[1]] if min(distances)[0] <= COMMON_NAME_WITHIN else []
-    return []

@@ -7,20 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rsdehaze.errors import RadiometryError
-from rsdehaze.options import LEVELS, Level, Options
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.errors import RadiometryError, for_caller
+from rsdehaze.options import LEVELS, Level, ReadOptions
+from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM, BandSet
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.scaling import Tails, is_given, reflectance_scaling, relative_scaling
-from rsdehaze.scene.validity import Pixels
+from rsdehaze.scene.validity import Block
 
 LEVEL_TAG = "RSDEHAZE_LEVEL"
-# In an array's `storage`: the level estimated from the file that it holds some bands of.
-ESTIMATE_TAG = "RSDEHAZE_LEVEL_ESTIMATE"
 LEVEL_ADVICE = "The level is an estimate; --level toa or --level sr would give a better result."
-# In a header's `storage`: what a product's level was taken from.
-LEVEL_FROM = "LEVEL_FROM"
-BLUE_UM, GREEN_UM, RED_UM, NIR_UM = 0.49, 0.56, 0.665, 0.84
 
 # Rayleigh scattering alone gives more blue than this at the top of the atmosphere.
 DARKEST_TOA_BLUE = 0.055
@@ -42,14 +37,17 @@ class Radiometry:
     level_from: str
     scaling_from: str
     advice: tuple[str, ...] = ()
+    offset_assumed: bool = False
+    white: float = 1.0
+    """The stored value that was found to be 1 in working units, where there is no scale to reflectance."""
 
     @property
     def is_reflectance(self) -> bool:
         return self.level in ("toa", "sr")
 
-    @property
-    def offset_assumed(self) -> bool:
-        return self.scaling_from.endswith("offset assumed")
+    def scaling(self, bands: Sequence[int]) -> np.ndarray:
+        """The scales and the offsets of some bands, each float32 (band, 1, 1)."""
+        return np.array([self.scales, self.offsets], "float32")[:, list(bands), None, None]
 
     def level_mismatch(self, other: "Radiometry", name: str) -> str | None:
         """Why the scene `name` is no fair truth for this one, if it is surely at the other level."""
@@ -62,9 +60,8 @@ class Radiometry:
             raise RadiometryError(f"{mismatch}; use pairs of one level")
 
     def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
-        bands = replace(self.bands, bands=tuple(self.bands.bands[index] for index in indexes))
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
-        return replace(self, bands=bands, scales=scales, offsets=offsets)
+        return replace(self, bands=self.bands.subset(indexes), scales=scales, offsets=offsets)
 
     @property
     def black(self) -> list[float]:
@@ -82,16 +79,16 @@ class Radiometry:
             "level_from": self.level_from,
             "scaling_from": self.scaling_from,
             "bands": [{**asdict(band), "scale": scale, "offset": offset} for band, scale, offset in bands],
-            "advice": list(self.advice),
+            "advice": [for_caller(line) for line in self.advice],
         }
 
 
-def decide_radiometry(header: Header, bands: BandSet, sample: list[Pixels], options: Options) -> Radiometry:
+def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], options: ReadOptions) -> Radiometry:
     """Flags win over metadata, which wins over what the pixels show."""
     tails = Tails.of(sample, bands)
-    level, level_from = _stated_level(header, bands, options)
+    level, level_from = stated_level(header, bands, options)
     scaling = None if level in ("dn", "display") else reflectance_scaling(header, bands, tails, options, level)
-    certain, estimate = level is not None, header.storage.get(ESTIMATE_TAG)
+    certain, estimate = level is not None, header.level_estimate
     if scaling is None:
         if level in ("toa", "sr") and is_given("level", header, options):
             raise RadiometryError(f"--level {level} needs reflectance, but {header.name} gives none; pass --scale")
@@ -102,7 +99,7 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Pixels], opti
     elif level is None:
         level, level_from, certain = _level_from_pixels(bands, scaling.apply(tails.dark))
         if not certain and estimate in ("toa", "sr"):
-            level, level_from = LEVELS[LEVELS.index(estimate)], f"the {ESTIMATE_TAG} tag"
+            level, level_from = LEVELS[LEVELS.index(estimate)], "the other bands of its file"
     assert level is not None
     advice = list(scaling.advice)
     if not bands.wavelengths_known and len(bands.bands) > 1:
@@ -112,17 +109,17 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Pixels], opti
     elif not certain and level != "display":
         advice.append(LEVEL_ADVICE)
     scales, offsets = (tuple(values.tolist()) for values in (scaling.scales, scaling.offsets))
-    return Radiometry(bands, level, certain, scales, offsets, level_from, scaling.found_from, tuple(advice))
+    found = (level_from, scaling.found_from, tuple(advice), scaling.offset_assumed)
+    return Radiometry(bands, level, certain, scales, offsets, *found, white=1 / scales[bands.having("spectral")[0]])
 
 
-def _stated_level(header: Header, bands: BandSet, options: Options) -> tuple[Level | None, str]:
+def stated_level(header: Header, bands: BandSet, options: ReadOptions) -> tuple[Level | None, str]:
     if options.level:
         return options.level, "--level"
-    tags = {key.upper(): value for key, value in header.tags.get("", {}).items()}
-    if tags.get(LEVEL_TAG) in LEVELS:
-        return LEVELS[LEVELS.index(tags[LEVEL_TAG])], header.storage.get(LEVEL_FROM, f"the {LEVEL_TAG} tag")
+    if header.tag(LEVEL_TAG) in LEVELS:
+        return LEVELS[LEVELS.index(header.tag(LEVEL_TAG))], header.stated_by or f"the {LEVEL_TAG} tag"
     for key in ("PROCESSING_LEVEL", "PRODUCT_TYPE"):
-        if match := re.fullmatch(r"(?:LEVEL-|L|S2MSI)(1C|2A|2S[PR])", tags.get(key, "").upper()):
+        if match := re.fullmatch(r"(?:LEVEL-|L|S2MSI)(1C|2A|2S[PR])", header.tag(key).upper()):
             return "toa" if match[1] == "1C" else "sr", f"the {key} tag"
     return level_from_names(bands)
 

@@ -5,18 +5,13 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from rsdehaze.errors import OptionError, RadiometryError
-from rsdehaze.options import Level, Options
+from rsdehaze.errors import RadiometryError
+from rsdehaze.options import Level, ReadOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.sample import percentiles
-from rsdehaze.scene.validity import Pixels
+from rsdehaze.scene.validity import Block
 
-# In an array's `storage`: which of level, scale and offset `open_scene` settled, so that they count as options.
-GIVEN_TAG = "RSDEHAZE_GIVEN"
-# In a header's `storage`: what a product's scale and offset were taken from.
-SCALING_FROM = "SCALING_FROM"
-
+MAX_VALUES_PER_BAND = 2**18
 REFLECTANCE_SCALE = 1e-4
 SENTINEL_2_OFFSET = -0.1
 LANDSAT_SR_SCALE, LANDSAT_SR_OFFSET = 2.75e-5, -0.2
@@ -43,7 +38,7 @@ class Tails:
     bright: np.ndarray
 
     @classmethod
-    def of(cls, sample: list[Pixels], bands: BandSet) -> "Tails":
+    def of(cls, sample: list[Block], bands: BandSet) -> "Tails":
         table = np.full((5, len(bands.bands)), np.nan)
         optical = bands.having("spectral", "cirrus")
         table[:, optical] = percentiles(sample, optical, [0.1, 1, 10, 50, 99.5])
@@ -60,20 +55,25 @@ class Scaling:
     offsets: np.ndarray
     found_from: str
     advice: tuple[str, ...] = ()
+    offset_assumed: bool = False
 
     def apply(self, stored: np.ndarray) -> np.ndarray:
         return stored * self.scales + self.offsets
 
 
-def check_options(header: Header, options: Options) -> None:
-    """Raise the mistakes that need no pixels."""
-    for name, values in (("scale", options.scale), ("offset", options.offset)):
-        if values is not None and len(values) not in (1, len(header.bands)):
-            raise OptionError(f"--{name} has {len(values)} values but {header.name} has {len(header.bands)} bands")
+def percentiles(sample: list[Block], indexes: list[int], levels: list[float]) -> np.ndarray:
+    """(level, band) percentiles of the stored values; NaN for a band with none."""
+    step = 1 + 2 * (sum(block.window.area for block in sample) // (2 * MAX_VALUES_PER_BAND))
+    columns = []
+    for index in indexes:
+        values = np.sort(np.concatenate([[], *(block.valid_values(index)[::step] for block in sample)]))
+        ranks = (np.array(levels) / 100 * (len(values) - 1)).round().astype(int)
+        columns.append(values[ranks] if len(values) else np.full(len(levels), np.nan))
+    return np.array(columns).T
 
 
-def is_given(name: str, header: Header, options: Options) -> bool:
-    return getattr(options, name) is not None or name in header.storage.get(GIVEN_TAG, "").split()
+def is_given(name: str, header: Header, options: ReadOptions) -> bool:
+    return getattr(options, name) is not None or name in header.given
 
 
 def _per_band(given: Sequence[float] | None, declared: list[float]) -> np.ndarray:
@@ -89,7 +89,7 @@ def _least(values: np.ndarray) -> float:
 
 
 def reflectance_scaling(
-    header: Header, bands: BandSet, tails: Tails, options: Options, level: Level | None
+    header: Header, bands: BandSet, tails: Tails, options: ReadOptions, level: Level | None
 ) -> Scaling | None:
     """How stored values become reflectance, or None if nothing says that they can."""
     spectral = bands.having("spectral")
@@ -103,7 +103,7 @@ def reflectance_scaling(
     scale_given, offset_given, level_given = (is_given(name, header, options) for name in ("scale", "offset", "level"))
     has_offset = offset_given or bool(offsets[spectral].any())
     is_sentinel_2 = bands.sensor == "sentinel-2"
-    count, stated_by = len(scales), header.storage.get(SCALING_FROM)
+    count, stated_by = len(scales), header.stated_by
     in_range = header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN
     stale = in_range and has_scale and options.scale is None and _most(tails.bright * scales) < DIMMEST_HIGHLIGHT
 
@@ -145,13 +145,13 @@ def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, counts: bool, floats
     if is_sentinel_2 and (counts or (floats and bands.having("cirrus"))):
         found_from = f"{scaling.found_from}, with the +1000 offset assumed"
         advice = f"{OFFSET_DOUBT}; if it has none, pass --offset 0."
-        return Scaling(scaling.scales, np.full(len(scaling.scales), SENTINEL_2_OFFSET), found_from, (advice,))
+        return Scaling(scaling.scales, np.full(len(scaling.scales), SENTINEL_2_OFFSET), found_from, (advice,), True)
     if (is_sentinel_2 and floats) or (counts and bands.sensor is None):
         return replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
     return scaling
 
 
-def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, options: Options) -> Scaling:
+def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, options: ReadOptions) -> Scaling:
     """The declared offset may have been added too. If it has not, dark ground lies near or above its size."""
     ones, why = np.ones(len(offsets)), "floating-point values that are scaled already"
     if options.offset is not None or not offsets[spectral].any():
@@ -163,7 +163,7 @@ def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, opti
 
 
 def _is_plausible(
-    header: Header, bands: BandSet, tails: Tails, options: Options, scaling: Scaling, has_offset: bool
+    header: Header, bands: BandSet, tails: Tails, options: ReadOptions, scaling: Scaling, has_offset: bool
 ) -> bool:
     """Whether the scaling gives reflectance. Raises if what was given or declared is surely wrong."""
     spectral, offset_given = bands.having("spectral"), is_given("offset", header, options)

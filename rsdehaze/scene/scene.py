@@ -1,175 +1,196 @@
-"""A scene: a source of pixels whose bands have been identified."""
+"""A scene: a source of pixels, with its grid, bands, radiometry and time."""
 
-import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+import logging
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from types import TracebackType
-from typing import Protocol
+from datetime import datetime
+from typing import Any, Protocol
 
 import numpy as np
 
 from rsdehaze.errors import OptionError, SourceError
-from rsdehaze.io.exclusion import Exclusion, flag_rules, open_mask
-from rsdehaze.io.products.assemble import assemble
-from rsdehaze.io.products.find import find_product
-from rsdehaze.io.raster import Raster
-from rsdehaze.io.resample import at_resolution
-from rsdehaze.io.stack import Part, Stack
-from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.scene.bands import BandSet, identify_bands, select_bands, with_wavelength
+from rsdehaze.options import ReadOptions
+from rsdehaze.scene.bands import BandSet, identify_bands, with_wavelength
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry, decide_radiometry
-from rsdehaze.scene.sample import take_sample
-from rsdehaze.scene.scaling import check_options
-from rsdehaze.scene.validity import Pixels, find_valid
-from tiling.grid import Window
+from rsdehaze.scene.validity import Block, find_valid
+from tiling.grid import Window, lattices
+from tiling.schedule import default_workers
+
+log = logging.getLogger(__name__)
+
+WINDOWS_A_SIDE = 6
+# Fewer valid pixels than this, and the lattice has missed the ground in a scene that is mostly nodata.
+ENOUGH_PIXELS = 2**15
 
 
 class Source(Protocol):
+    """Anything that has pixels: a file, a stack of files, an array."""
+
     @property
     def header(self) -> Header: ...
 
-    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]: ...
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        """Stored values (band, row, column), and where the source's own mask says they are valid."""
 
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Scene:
+    """A source whose bands have been identified. `survey` settles its radiometry, which needs pixels."""
+
     source: Source
     header: Header
     bands: BandSet
+    options: ReadOptions = field(default_factory=ReadOptions)
+    spectral: list[int] = field(default_factory=list)
+    """The bands that are worked on. In a scene that stands beside another, its band for each of the other's."""
+    time: datetime | None = None
+    settled: Radiometry | None = None
     sidecars: Mapping[str, Source] = field(default_factory=dict)
-    """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the suffix of their side file."""
-    exclusions: tuple[Exclusion, ...] = ()
+    """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the suffix of their file."""
+    exclusions: tuple[Source, ...] = ()
+    """One-band sources on the same grid, such as `--mask`, that are true where pixels are left alone."""
     notes: tuple[str, ...] = ()
     assembled: bool = False
     """Whether the scene was put together from a product's files or a file's bands, and so has a header of ours."""
     whole: "tuple[Scene, list[int]] | None" = None
     """The file that `--select` took these bands from. Its other bands may show the level and offset."""
 
-    @classmethod
-    def open(cls, location: PathOrUrl, options: Options) -> "Scene":
-        """A raster or a product, as `--select`, `--resolution` and `--mask` would have it."""
-        if not isinstance(location, str | os.PathLike):
-            raise SourceError(f"expected a path or URL, not {type(location).__name__}; for arrays use dehaze")
-        product = find_product(location, selecting=options.select is not None)
-        with ExitStack() as opened:
-            if product is None:
-                raster = Raster(location)
-                opened.callback(raster.close)
-                scene = cls.of(raster, options).narrowed(options)
-            else:
-                made = assemble(product, os.fspath(location), options)
-                for source in (made.source, *made.sidecars.values()):
-                    opened.callback(source.close)
-                scene = cls.of(made.source, made.options)
-                scene = replace(
-                    scene, sidecars=made.sidecars, exclusions=made.exclusions, notes=made.notes, assembled=True
-                )
-            scene = scene.masked(options.mask)
-            opened.pop_all()
-        return scene
+    def __post_init__(self) -> None:
+        if not self.spectral:
+            object.__setattr__(self, "spectral", self.bands.having("spectral"))
+        if not self.spectral:
+            found = ", ".join(f"{band.name} is {band.role}" for band in self.bands.bands)
+            raise SourceError(f"{self.name} has no band to dehaze ({found}); if that is wrong, pass --bands")
 
     @classmethod
-    def of(cls, source: Source, options: Options) -> "Scene":
-        """All of a source's bands on its own grid; see `narrowed` and `masked`."""
+    def of(cls, source: Source, options: ReadOptions) -> "Scene":
+        """All of a source's bands on its own grid. Raises the mistakes that need no pixels."""
         header = source.header
         if options.nodata is not None:
-            if not holds(header.dtype, options.nodata):
-                raise OptionError(
-                    f"--nodata {options.nodata:g} does not fit the {header.dtype} values of {header.name}"
-                )
+            if not _holds(header.dtype, options.nodata):
+                raise OptionError(f"--nodata {options.nodata:g} does not fit the {header.dtype} of {header.name}")
             header = replace(header, nodata=options.nodata)
-        check_options(header, options)
-        bands = _checked(identify_bands(header, options), header.name)
-        if any(header.bands[index].colour == "palette" for index in bands.having("spectral")):
+        for name, values in (("scale", options.scale), ("offset", options.offset)):
+            if values is not None and len(values) not in (1, len(header.bands)):
+                raise OptionError(f"--{name} has {len(values)} values but {header.name} has {len(header.bands)} bands")
+        scene = cls(source, header, identify_bands(header, options), options)
+        if any(header.bands[index].colour == "palette" for index in scene.spectral):
             raise SourceError(
                 f"{header.name} holds palette indexes, not brightness; expand it with gdal_translate -expand rgb"
             )
-        return cls(source, header, bands)
+        return scene
 
-    def narrowed(self, options: Options) -> "Scene":
-        """With `--select` and `--resolution` applied."""
-        header, bands = at_resolution(self.header, options.resolution), self.bands.bands
-        everything = list(range(len(bands)))
-        chosen = everything if options.select is None else select_bands(bands, options.select, header.name)
-        chosen = chosen + [index for index in self.bands.having("alpha") if index not in chosen]
-        if header is self.header and chosen == everything:
-            return self
-        header = replace(header, bands=tuple(header.bands[index] for index in chosen))
-        stack = Stack(header, (Part(self.source, self.bands, chosen, list(range(len(chosen)))),))
-        if chosen == everything:
-            return replace(self, source=stack, header=header)
-        kept = _checked(replace(self.bands, bands=tuple(bands[index] for index in chosen)), header.name)
-        rules = flag_rules([b.name if b.role == "qa" and i not in chosen else "" for i, b in enumerate(bands)])
-        exclusions = (Exclusion(self.source, rules),) if rules else ()
-        return Scene(stack, header, kept, {}, self.exclusions + exclusions, self.notes, True, (self, chosen))
+    @property
+    def name(self) -> str:
+        return self.header.name
 
-    def masked(self, mask: PathOrUrl | None) -> "Scene":
-        if mask is None:
-            return self
-        exclusion = open_mask(mask, self.header)
-        header = replace(self.header, files=self.header.files + exclusion.source.header.files)
-        return replace(self, header=header, exclusions=(*self.exclusions, exclusion))
+    @property
+    def grid(self) -> Grid:
+        return self.header.grid
 
-    def read(self, window: Window) -> Pixels:
+    @property
+    def radiometry(self) -> Radiometry:
+        assert self.settled, "the scene has not been surveyed"
+        return self.settled
+
+    def read(self, window: Window) -> Block:
         values, mask = self.source.read(window)
-        return Pixels(
-            window, values, find_valid(values, self.usable(window, mask), self.header.nodata, self.bands), mask
-        )
+        valid = find_valid(values, self.allowed(window, mask), self.header.nodata, self.bands)
+        return Block(window, values, valid, mask)
 
-    def usable(self, window: Window, mask: np.ndarray | None) -> np.ndarray | None:
+    def allowed(self, window: Window, mask: np.ndarray | None) -> np.ndarray | None:
         """The source's own `mask`, less what `--mask` and the product's flags exclude."""
         for exclusion in self.exclusions:
-            kept = ~exclusion.excluded(window, self.header)
+            kept = ~exclusion.read(window)[0][0]
             mask = kept if mask is None else mask & kept
         return mask
 
-    def survey(self, options: Options) -> tuple[Radiometry, list[Pixels]]:
-        sample = take_sample(self.read, self.header, self.bands)
+    def image(self, window: Window) -> np.ndarray:
+        """The `spectral` bands in working units; NaN in all of them where any is invalid."""
+        block = self.read(window)
+        image = self.in_working_units(block, self.spectral)
+        if block.valid is not None:
+            image[:, ~block.valid[self.spectral].all(0)] = np.nan
+        return image
+
+    def in_working_units(self, block: Block, bands: list[int]) -> np.ndarray:
+        """Some bands of a block as float32, valid or not."""
+        scales, offsets = self.radiometry.scaling(bands)
+        with np.errstate(over="ignore", invalid="ignore"):
+            image = block.values[bands].astype("float32", copy=False)
+            image *= scales
+            image += offsets
+        return image
+
+    def sample(self, workers: int | None = None) -> list[Block]:
+        """A bounded set of windows that hold valid pixels. It depends on neither tile size nor area of interest."""
+        sample, found = [], 0
+        with ThreadPoolExecutor(workers or default_workers()) as pool:
+            for windows in sample_windows(self.header):
+                for block in pool.map(self.read, windows):
+                    if valid := block.window.area if block.valid is None else block.valid[self.spectral].any(0).sum():
+                        sample.append(block)
+                        found += int(valid)
+                if found >= ENOUGH_PIXELS:
+                    break
+        return sample
+
+    def survey(self, workers: int | None = None) -> tuple["Scene", list[Block]]:
+        """The scene with its radiometry settled, and the sample from which everything scene-wide is decided."""
+        sample = self.sample(workers)
+        if self.settled:
+            return self, sample
         if self.whole is None:
-            radiometry = decide_radiometry(self.header, self.bands, sample, options)
+            radiometry = decide_radiometry(self.header, self.bands, sample, self.options)
         else:
             whole, chosen = self.whole
-            header = replace(self.header, bands=whole.header.bands)
-            everything = list(range(len(header.bands)))
-            stack = Stack(header, (Part(whole.source, whole.bands, everything, everything),))
-            radiometry = Scene(stack, header, whole.bands, {}, self.exclusions).survey(options)[0].of_bands(chosen)
+            radiometry = replace(whole, exclusions=self.exclusions).survey(workers)[0].radiometry.of_bands(chosen)
         notes = self.notes
         if self.exclusions and not sample:
             notes += ("Every pixel is excluded, so nothing changes. In a --mask, 0 means leave alone.",)
-        return replace(radiometry, advice=radiometry.advice + notes), sample
+        log.info("%s: level %s, scaling from %s", self.name, radiometry.level, radiometry.scaling_from)
+        return replace(self, settled=replace(radiometry, advice=radiometry.advice + notes)), sample
 
-    def output_header(self, radiometry: Radiometry) -> Header:
+    def output_header(self) -> Header:
         """A plain file keeps its own header. An assembled scene's says all that was found, to read back the same."""
         if not self.assembled:
             return self.header
-        bands = []
+        bands, radiometry = [], self.radiometry
         for index, (own, band) in enumerate(zip(self.header.bands, self.bands.bands, strict=True)):
             if radiometry.is_reflectance and band.role in ("spectral", "cirrus", "vapour"):
                 own = replace(own, scale=radiometry.scales[index], offset=radiometry.offsets[index])
             bands.append(with_wavelength(own, band))
         return replace(self.header, bands=tuple(bands))
 
+    def describe(self) -> dict[str, Any]:
+        """What was found, as `info` prints it and the report records it."""
+        return self.header.describe() | self.radiometry.describe()
+
     def close(self) -> None:
-        for source in (self.source, *self.sidecars.values(), *(one.source for one in self.exclusions)):
+        for source in (self.source, *self.sidecars.values(), *self.exclusions):
             source.close()
 
     def __enter__(self) -> "Scene":
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
 
-def _checked(bands: BandSet, name: str) -> BandSet:
-    if not bands.having("spectral"):
-        found = ", ".join(f"{band.name} is {band.role}" for band in bands.bands)
-        raise SourceError(f"{name} has no band to dehaze ({found}); if that is wrong, pass --bands")
-    return bands
+def sample_windows(header: Header) -> Iterator[list[Window]]:
+    """Batches of windows: the lattice that is always read, then the ones tried if it finds too little."""
+    count = len(header.bands)
+    size = 256 if count <= 16 else 128 if count <= 64 else 64
+    batch = WINDOWS_A_SIDE**2
+    for lattice in lattices(header.shape, size, WINDOWS_A_SIDE):
+        for start in range(0, len(lattice), batch):
+            yield lattice[start : start + batch]
 
 
-def holds(dtype: np.dtype, value: float) -> bool:
+def _holds(dtype: np.dtype, value: float) -> bool:
     return dtype.kind == "f" or (float(value).is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)

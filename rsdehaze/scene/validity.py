@@ -8,8 +8,11 @@ from functools import partial
 import numpy as np
 
 from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
 from tiling.grid import Window
 
+# What became of a valid pixel.
+CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
 SCL_NO_DATA, SCL_SATURATED = 0, 1
 QA_PIXEL_FILL = 0b1
 # Bands 1 to 7 saturated, dropped pixel, terrain occlusion. Bit 8 is cirrus, or a thermal gain that any desert fills.
@@ -39,6 +42,11 @@ _RULES: dict[str, Rule] = {
 }
 
 
+def flag_rules(names: list[str]) -> dict[int, Rule]:
+    """The rule for each band that has one, by its position."""
+    return {index: rule for index, name in enumerate(names) if (rule := flag_rule(name))}
+
+
 def flag_rule(name: str) -> Rule | None:
     """From the values of the band with this name to the pixels that they exclude."""
     name = name.lower()
@@ -55,7 +63,7 @@ WHITES = (1.0, 255, 10000, 32767, 65535)
 
 
 @dataclass(frozen=True)
-class Pixels:
+class Block:
     """Stored values (band, row, column) of a window.
 
     `valid` has the same shape, or is None if all are valid. `mask` is the source's own, kept for the output.
@@ -66,8 +74,26 @@ class Pixels:
     valid: np.ndarray | None = None
     mask: np.ndarray | None = None
 
+    @classmethod
+    def blank(cls, window: Window, header: Header) -> "Block":
+        """A window with no valid pixel."""
+        shape = (len(header.bands), *window.shape)
+        return cls(window, np.zeros(shape, header.dtype), np.zeros(shape, bool))
+
     def valid_values(self, band: int) -> np.ndarray:
         return self.values[band].ravel() if self.valid is None else self.values[band][self.valid[band]]
+
+
+def clipped(
+    values: np.ndarray, mask: np.ndarray | None, inside: np.ndarray | None, header: Header
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Values with nodata outside an area, and their mask if the raster that `header` describes has one."""
+    if inside is not None:
+        values = np.where(inside, values, np.array(header.nodata or 0).astype(values.dtype))
+    if not header.has_mask:
+        return values, None
+    mask = np.ones(values.shape[1:], bool) if mask is None else mask
+    return values, mask if inside is None else mask & inside
 
 
 def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet) -> np.ndarray | None:

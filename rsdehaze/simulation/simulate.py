@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,17 +9,29 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.io.geotiff import Layout, geotiff
+from rsdehaze.io.opening import open_file
 from rsdehaze.io.staging import geotiff_path, staged
+from rsdehaze.keywords import public
 from rsdehaze.methods.base import Patch, Survey
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import CORRECTED, interpolation
 from rsdehaze.ops.cells import CELL, Summary
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.ops.encode import rewrite, to_stored, towards
-from rsdehaze.options import Options, PathOrUrl
-from rsdehaze.pipeline.files import Progress
-from rsdehaze.pipeline.tile_size import default_tile_size
-from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.options import (
+    Bands,
+    ComputeOptions,
+    Level,
+    MethodOptions,
+    Numbers,
+    PathOrUrl,
+    Progress,
+    ReadOptions,
+    Settings,
+    WriteOptions,
+    checked,
+)
+from rsdehaze.scene.header import default_tile_size
 from rsdehaze.scene.scene import Scene
 from rsdehaze.simulation.atmosphere import BRIGHTEST_AIRLIGHT_REFLECTANCE, HALO, Atmosphere
 from rsdehaze.simulation.sky import ClearSky
@@ -33,6 +44,7 @@ PATTERN_SCENE_PX = 400
 TYPICAL_SKY = ClearSky(0.07)
 
 
+@public
 def simulate(
     source: PathOrUrl,
     target: PathOrUrl,
@@ -41,21 +53,44 @@ def simulate(
     amount: float = 1,
     patchy: bool = True,
     seed: int = 0,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    select: Bands | None = None,
+    resolution: float | None = None,
+    mask: PathOrUrl | None = None,
+    co: Settings | None = None,
+    overwrite: bool = False,
+    tile_size: int | None = None,
+    workers: int | None = None,
     progress: Progress | None = None,
-    **options: Any,
 ) -> list[str]:
-    """Write `source` under simulated haze to the GeoTIFF `target`, and return the kinds of haze used.
+    """Put simulated haze on a clear scene. The same seed gives the same pixels, whatever the tile size.
 
-    The same seed gives the same pixels, whatever the tile size.
+    Args:
+        source: Anything that `dehaze_file` reads, with known wavelengths.
+        target: The GeoTIFF to write.
+        kind: One or several kinds; see docs/training.md. The default is aerosol and thin cloud, or fog for a picture.
+        amount: Multiplies the optical depth.
+        patchy: Patches with clear gaps, in place of an unbroken sheet.
+
+    Returns:
+        The kinds that were used.
     """
-    parsed, path = Options.parse(**options), geotiff_path(target)
+    given = locals()
+    read, output, compute = ReadOptions.among(given), WriteOptions.among(given), ComputeOptions.among(given)
+    path, seed, patchy = geotiff_path(target), checked("seed", seed), checked("patchy", patchy)
     if not 0 <= amount <= MAX_AMOUNT:
         raise OptionError(f"--amount must be a number from 0 to {MAX_AMOUNT}, not {amount}")
     with (
-        Scene.open(source, parsed) as scene,
-        staged(path, scene.header.files, parsed.overwrite) as draft,
+        open_file(source, read) as scene,
+        staged(path, scene.header.files, output.overwrite) as draft,
     ):
-        radiometry, sample = scene.survey(parsed)
+        scene, sample = scene.survey(compute.workers)
+        radiometry = scene.radiometry
         if not scene.bands.wavelengths_known or not sample:
             raise MethodError(
                 "simulation needs valid pixels and the wavelength of every band; pass --bands or --sensor"
@@ -64,14 +99,14 @@ def simulate(
         kinds = kinds or (["fog"] if radiometry.level == "display" else ["aerosol", "thin-cloud"])
         size = max(1, max(scene.header.shape) / PATTERN_SCENE_PX) ** 0.8
         atmosphere = Atmosphere.draw(np.random.default_rng(seed), kinds, patchy, size).scaled(amount)
-        survey = Survey(scene.header, radiometry, [Patch.of(pixels, radiometry) for pixels in sample], parsed)
+        survey = Survey(scene.header, radiometry, [Patch.of(block, radiometry) for block in sample], MethodOptions())
         hazer = _Hazer.of(scene, survey, atmosphere)
 
         note = {"RSDEHAZE_SIMULATED": f"{', '.join(kinds)}; amount {amount:g}; seed {seed}"}
         header = scene.header.tagged(note)
-        workers = parsed.workers or default_workers()
+        workers = compute.workers or default_workers()
         layout = Layout.choose(
-            header, parsed.tile_size or min(512, default_tile_size(header, False, False)), parsed.co, workers
+            header, compute.tile_size or min(512, default_tile_size(header, False, False)), output.co, workers
         )
         cores = list(split(Window.whole(header.shape), (layout.tile_size, layout.tile_size)))
         with geotiff(draft, header, layout) as write:
@@ -84,7 +119,6 @@ class _Hazer:
     """Haze is added to `working units * scale + shift`, which is surface reflectance or stands in for it."""
 
     scene: Scene
-    radiometry: Radiometry
     atmosphere: Atmosphere
     bands: list[int]
     wavelengths_um: np.ndarray
@@ -102,21 +136,19 @@ class _Hazer:
         else:
             typical = interpolation(range(CORRECTED), wavelengths.tolist())
             scale, shift = as_reflectance(Summary.of(survey.cells(bands)), torch.tensor(level == "dn"), typical)
-        return cls(scene, survey.radiometry, atmosphere, bands, wavelengths, scale, shift)
+        return cls(scene, atmosphere, bands, wavelengths, scale, shift)
 
     def __call__(self, core: Window) -> tuple[np.ndarray, np.ndarray | None]:
         header = self.scene.header
         tile = Tile.around(core, header.shape, HALO, CELL)
-        pixels = self.scene.read(tile.padded)
-        with tile_settings, torch.inference_mode():
-            patch = Patch.of(pixels, self.radiometry)
+        block = self.scene.read(tile.padded)
+        with tile_settings():
+            patch = Patch.of(block, self.scene.radiometry)
             image, valid = patch.image(self.bands), None if patch.valid is None else patch.valid[self.bands]
             ground = torch.addcmul(self.shift, image, self.scale)
-            white = 1 if self.radiometry.level == "display" else BRIGHTEST_AIRLIGHT_REFLECTANCE
+            white = 1 if self.scene.radiometry.level == "display" else BRIGHTEST_AIRLIGHT_REFLECTANCE
             hazy = self.atmosphere.apply(ground, self.wavelengths_um, tile.padded, valid, white).image
             correct = towards(image + (hazy - ground) / self.scale, 1, *patch.scaling(self.bands))
             values = rewrite(patch.values, patch.valid, tile.inner, self.bands, correct, header.dtype, header.nodata)
-        inner = tile.inner.slices
-        return to_stored(values, pixels.values[:, *inner], header.nodata), None if pixels.mask is None else pixels.mask[
-            inner
-        ]
+        mask = None if block.mask is None else block.mask[tile.inner.slices]
+        return to_stored(values, block.values[:, *tile.inner.slices], header.nodata), mask

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.scene.radiometry import BLUE_UM
+from rsdehaze.scene.bands import BLUE_UM
 
 # Two-way gas transmission by wavelength: ozone in the green, water vapour beyond the red.
 GAS_UM = (0.443, 0.49, 0.56, 0.665, 0.84, 1.61, 2.2)

@@ -14,10 +14,19 @@ import safetensors.torch
 
 from rsdehaze.errors import OptionError, SourceError, TargetError
 from rsdehaze.io.staging import staged
+from rsdehaze.keywords import public
 from rsdehaze.networks.slots import SLOTS
 from rsdehaze.networks.weights import Weights, new_network, serialise
 from rsdehaze.ops.device import choose_device
-from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.options import (
+    Bands,
+    ComputeOptions,
+    Level,
+    Numbers,
+    PathOrUrl,
+    ReadOptions,
+    checked,
+)
 from rsdehaze.training.examples import Draw, Paired, Simulated
 from rsdehaze.training.ground import generate
 from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer
@@ -40,6 +49,7 @@ class _Data:
     description: dict[str, Any]
 
 
+@public
 def train(
     data: PathOrUrl,
     target: PathOrUrl,
@@ -54,38 +64,72 @@ def train(
     seed: int = 0,
     resume: bool = False,
     log: Callable[[str], None] = lambda line: None,
-    **options: Any,
+    weights: PathOrUrl | None = None,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    select: Bands | None = None,
+    resolution: float | None = None,
+    mask: PathOrUrl | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Train on a folder of clear scenes or a CSV of real pairs, and return the description stored in `target`.
+    """Train a network on clear scenes under simulated haze, or on real pairs. See docs/training.md.
 
-    `fine_tune` starts from the shipped weights, and the option `weights` from a file. See docs/training.md.
+    Args:
+        data: A folder of clear scenes, or a CSV of hazy and clear pairs.
+        target: The .safetensors file to write.
+        method: The network to train.
+        fine_tune: Start from the shipped weights.
+        weights: Start from these weights.
+        steps: The default is the shipped recipe's, or 300 when starting from weights.
+        batch_size: Examples in each step.
+        learning_rate: The default is the shipped recipe's, or a fifth of that when starting from weights.
+        holdout: Validate on the places whose names contain these.
+        credit: Credit for the data, which is stored in the weights.
+        resume: Go on from the checkpoint beside `target`.
+        log: Called with each line of progress.
+        workers: The number of processes; all but one simulate haze.
+
+    Returns:
+        The description that is stored in the weights.
     """
-    parsed, path = Options.parse(**options), Path(target)
+    read, compute, path = ReadOptions.among(locals()), ComputeOptions.among(locals()), Path(target)
+    fine_tune, resume, overwrite = (
+        checked("fine_tune", fine_tune),
+        checked("resume", resume),
+        checked("overwrite", overwrite),
+    )
+    weights, seed = checked("weights", weights), checked("seed", seed)
     if method not in OBJECTIVES:
         raise OptionError(f"{method!r} cannot be trained; choose from {', '.join(OBJECTIVES)}")
     if path.suffix != ".safetensors":
         raise TargetError(f"{path} must end in .safetensors")
-    start = Weights.open(method, parsed.weights) if fine_tune or parsed.weights else None
+    start = Weights.open(method, weights) if fine_tune or weights else None
     recipe = _recipe(method, start is not None, steps, batch_size, learning_rate, seed)
     checkpoint = path.with_suffix(".checkpoint")
-    if checkpoint.exists() and not (resume or parsed.overwrite):
+    if checkpoint.exists() and not (resume or overwrite):
         raise TargetError(f"{checkpoint} holds an unfinished training; pass --resume, or --overwrite to start again")
 
-    with staged(path, [parsed.weights] if parsed.weights else [], parsed.overwrite) as draft:
-        sources = _load(Path(data), parsed, [holdout] if isinstance(holdout, str) else holdout, recipe)
+    with staged(path, [weights] if weights else [], overwrite) as draft:
+        sources = _load(Path(data), read, [holdout] if isinstance(holdout, str) else holdout, recipe)
         description: dict[str, Any] = {
             "bands": {name: centre for name, centre, _ in SLOTS},
             "data": {**sources.description, "credit": credit},
             "recipe": {**asdict(recipe), "started_from": start and start.identity},
         }
-        trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(parsed.device))
+        trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(compute.device))
         if resume:
             _resume(trainer, checkpoint, description)
         validate = trainer.validator(sources.validation) if sources.validation else lambda: None
         log(f"Held out for validation: {', '.join(sources.description['held_out']) or 'nothing; too few places'}")
         log(_status(trainer.step, recipe.steps, [], validate()))
         losses = []
-        for loss in trainer.run(sources.training, parsed.workers or 1):
+        for loss in trainer.run(sources.training, compute.workers or 1):
             losses.append(loss)
             if trainer.step % CHECKPOINT_STEPS == 0 or trainer.step == recipe.steps:
                 if not np.median(losses[-5:]) < DIVERGED_LOSS:
@@ -112,12 +156,10 @@ def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate
         raise OptionError(
             "--steps must be positive, --batch-size even and from 2 to 1024, --learning-rate between 0 and 1"
         )
-    if seed < 0:
-        raise OptionError(f"--seed must not be negative, and is {seed}")
     return Recipe(method, steps, size, rate, seed)
 
 
-def _load(data: Path, options: Options, holdout: Sequence[str], recipe: Recipe) -> _Data:
+def _load(data: Path, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
     if not data.exists():
         raise SourceError(f"{data} does not exist")
     table = data / "pairs.csv" if data.is_dir() else data
@@ -164,8 +206,8 @@ def _resume(trainer: Trainer, checkpoint: Path, description: dict[str, Any]) -> 
                 f"{checkpoint} was made with other data or settings; repeat the first command with --resume"
             )
         trainer.restore(safetensors.torch.load(checkpoint.read_bytes()))
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, RuntimeError):
-        raise SourceError(f"{checkpoint} is missing or damaged, so there is nothing to resume") from None
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        raise SourceError(f"{checkpoint} is missing or damaged, so there is nothing to resume") from error
 
 
 def _status(step: int, steps: int, losses: list[float], validation: float | None) -> str:

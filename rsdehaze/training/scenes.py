@@ -8,18 +8,17 @@ import torch
 
 from rsdehaze.errors import SourceError
 from rsdehaze.evaluation.datasets import HAZE_LEVELS
-from rsdehaze.io.counterpart import Counterpart
+from rsdehaze.io.opening import like, open_beside, open_file
 from rsdehaze.io.tables import read_pairs, read_table
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
 from rsdehaze.ops.cells import Summary, pool
-from rsdehaze.options import Options
+from rsdehaze.options import ReadOptions, checked
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
 from rsdehaze.simulation.sky import ClearSky, per_band
 from rsdehaze.training.ground import Ground
-from tiling.grid import Window
-from tiling.lattice import lattices
+from tiling.grid import Window, lattices
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".img"}
 # Of a larger scene, 4 x 4 windows are kept, so memory does not grow with the scenes' size.
@@ -28,55 +27,53 @@ PIECE_PX, PIECES_A_SIDE = 384, 4
 OPAQUE_RISE = 0.3
 
 
-def read_clear_scenes(folder: Path, options: Options) -> list[Ground]:
+def read_clear_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
     """Every raster in `folder`. An optional scenes.csv gives each `name` its `place`, `level` and `sensor`."""
     table = folder / "scenes.csv"
     rows = {row["name"]: row for row in read_table(table, "name")} if table.exists() else {}
     grounds = []
     for path in sorted(path for path in folder.iterdir() if path.suffix.lower() in RASTER_SUFFIXES):
         row = rows.get(path.stem) or rows.get(path.name, {})
-        with Scene.open(path, options) as scene:
-            radiometry = scene.survey(_with_level(options, row))[0]
+        with open_file(path, _with_level(options, row)) as scene:
+            scene = scene.survey()[0]
             for window in _windows(scene):
-                piece = _read(scene, radiometry, window, row.get("place") or path.stem)
-                grounds += _as_surface(piece, radiometry, row.get("sensor") == "naip") if piece.valid.any() else []
+                piece = _read(scene, window, row.get("place") or path.stem)
+                grounds += (
+                    _as_surface(piece, scene.radiometry, row.get("sensor") == "naip") if piece.valid.any() else []
+                )
     if not grounds:
         raise SourceError(f"{folder} holds no scene with valid pixels")
     return grounds
 
 
-def read_real_pairs(table: Path, options: Options) -> list[tuple[Ground, Ground]]:
+def read_real_pairs(table: Path, options: ReadOptions) -> list[tuple[Ground, Ground]]:
     """Without a `place` column, pairs that share a clear scene are one place."""
     pairs = []
     for pair in read_pairs(table):
-        with Scene.open(pair.hazy, options) as scene:
-            stated = _with_level(options, pair.columns)
-            radiometry = scene.survey(stated)[0]
-            truth = Counterpart.open(pair.clear, scene.header, radiometry, stated)
-            with truth.scene:
-                radiometry.refuse_other_level(truth.radiometry, str(pair.clear))
-                for window in _windows(scene):
-                    hazy = _read(scene, radiometry, window, pair.columns.get("place") or pair.clear.stem)
-                    pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
+        with open_file(pair.hazy, _with_level(options, pair.columns)) as scene, open_beside(pair.clear, scene) as truth:
+            scene = scene.survey()[0]
+            truth = like(truth.survey()[0], scene)
+            scene.radiometry.refuse_other_level(truth.radiometry, str(pair.clear))
+            for window in _windows(scene):
+                hazy = _read(scene, window, pair.columns.get("place") or pair.clear.stem)
+                pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
     if not (pairs := [pair for pair in pairs if pair[1].valid.any()]):
         raise SourceError(f"the pairs in {table} share no valid pixels")
     return pairs
 
 
-def _with_level(options: Options, row: dict[str, str]) -> Options:
+def _with_level(options: ReadOptions, row: dict[str, str]) -> ReadOptions:
     stated = row.get("level", "").lower()  # a benchmark's table may give the level of haze there
-    return replace(
-        options, level=options.level or Options.parse(level=None if stated in ("", *HAZE_LEVELS) else stated).level
-    )
+    return replace(options, level=options.level or (None if stated in ("", *HAZE_LEVELS) else checked("level", stated)))
 
 
 def _windows(scene: Scene) -> list[Window]:
     return next(lattices(scene.header.shape, PIECE_PX, PIECES_A_SIDE))
 
 
-def _read(scene: Scene, radiometry: Radiometry, window: Window, place: str) -> Ground:
+def _read(scene: Scene, window: Window, place: str) -> Ground:
     """In the scene's working units."""
-    bands = slot_bands(scene.bands)
+    bands, radiometry = slot_bands(scene.bands), scene.radiometry
     if not bands.keys() & {BLUE, GREEN, RED}:
         raise SourceError(f"{scene.header.name} has no visible band of known wavelength; pass --bands or --sensor")
     pixels = scene.read(window)
@@ -95,9 +92,9 @@ def _read(scene: Scene, radiometry: Radiometry, window: Window, place: str) -> G
     )
 
 
-def _clear_twin(hazy: Ground, scene: Scene, truth: Counterpart, window: Window) -> Ground:
-    image, known = truth.read(window)
-    valid = hazy.valid if known is None else hazy.valid & torch.from_numpy(known)
+def _clear_twin(hazy: Ground, scene: Scene, truth: Scene, window: Window) -> Ground:
+    image = truth.image(window)
+    valid = hazy.valid & torch.from_numpy(np.isfinite(image[0]))
     values, spectral = hazy.values.clone(), scene.bands.having("spectral")
     for slot, band in slot_bands(scene.bands).items():
         if band in spectral:

@@ -55,8 +55,10 @@ def test_renamed_bands_do_not_take_the_wavelengths_or_scales_of_others(tmp_path)
     chosen = opened.sel(band=list(NAMES))
     renamed = chosen.assign_coords(band=COMMON)
     assert difference(rsdehaze.dehaze(renamed).values, rsdehaze.dehaze(chosen).values) <= 30
-    with pytest.raises(RadiometryError, match="pass --scale"):
-        rsdehaze.dehaze(renamed.assign_attrs(scales=(1e-4, 2e-4, 1e-4, 1e-4, 1e-4))).compute()
+    stale = renamed.assign_attrs(scales=(1e-4, 2e-4, 1e-4, 1e-4, 1e-4))
+    assert np.array_equal(rsdehaze.dehaze(stale), rsdehaze.dehaze(renamed))
+    with pytest.raises(RadiometryError, match="pass scale="):
+        rsdehaze.dehaze(stale.drop_vars("scale")).compute()
 
 
 @pytest.mark.parametrize("added", [0, -0.1])
@@ -97,24 +99,21 @@ def test_common_names_with_scl_are_sentinel_2_whose_offset_is_not_haze():
 def test_floats_that_may_hold_the_offset_are_settled_by_the_cirrus_band_or_announced():
     values = (with_cirrus(clear()) + 1000) / 1e4
     assert np.abs(rsdehaze.dehaze(values, bands=[*NAMES, "B10"]) - values).mean() < 0.01
-    with pytest.warns(UserWarning, match="pass --offset -0.1"):
+    with pytest.warns(UserWarning, match="pass offset=-0.1"):
         rsdehaze.dehaze(values[:4], bands=NAMES)
 
 
 @pytest.mark.parametrize(("scale", "offset", "options"), [(1e-4, -0.1, {}), (None, 0, {"select": "blue,green,red"})])
-def test_joined_scenes_with_different_offsets_need_them_stated(tmp_path, scale, offset, options):
+def test_joined_scenes_with_different_offsets_keep_them_lazy_or_loaded(tmp_path, scale, offset, options):
     old = write(tmp_path / "old.tif", hazy(), scale=scale)
     new = write(tmp_path / "new.tif", clear() + 1000, scale=scale, offset=offset)
     options = options | {"level": "sr"}
     scenes = [rsdehaze.open_scene(path, **options) for path in (old, new)]
-    cube = xr.concat(scenes, "time")
-    for work in (lambda: rsdehaze.dehaze(cube), lambda: rsdehaze.compare(cube[1], cube[0])):
-        with pytest.raises(OptionError, match="pass offset= for each date"):
-            work()
     expected = np.stack([run(path, "auto", **options) for path in (old, new)])
-    assert difference(rsdehaze.dehaze(cube, offset=[0, -0.1]).values, expected) <= 2
-    assert difference(rsdehaze.dehaze(xr.concat(scenes[1:] * 2, "time")).values[0], expected[1]) <= 2
-    assert set(xr.Dataset({"old": scenes[0], "new": scenes[1]})) == {"old", "new"}
+    for cube in (xr.concat(scenes, "time", coords="different", compat="equals"), xr.concat(scenes, "time").load()):
+        assert difference(rsdehaze.dehaze(cube).values, expected) <= 2
+        assert difference(rsdehaze.dehaze(cube, offset=[0, -0.1]).values, expected) <= 2
+        assert rsdehaze.compare(cube[1], scenes[1], metrics="psnr")["psnr"] == 100
 
 
 def test_what_open_scene_settled_does_not_outlive_the_values(tmp_path):

@@ -63,5 +63,5 @@ def test_training_gives_weights_that_only_this_method_takes(method, tmp_path):
     write(tmp_path / "clear.tif", truth)
     rsdehaze.train(tmp_path / "pairs.csv", weights, method, fine_tune=True, steps=30, batch_size=4, device="cpu")
     assert psnr(run(source, method, weights=weights), truth) > psnr(run(source, method), truth) + 0.3
-    with pytest.raises(MethodError, match=f"pass --method {method}"):
+    with pytest.raises(MethodError, match=f'pass method="{method}"'):
         run(source, "physnet", weights=weights)

@@ -9,10 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import rsdehaze
 from rsdehaze.methods.registry import BUILT_IN, method_class
-from rsdehaze.options import Options
-from rsdehaze.pipeline.job import Job
-from rsdehaze.scene.scene import Scene
-from tests.support import NAMES, TRANSFORM, clear, difference, hazy, run, write
+from tests.support import NAMES, TRANSFORM, clear, difference, fitted, hazy, run, write
 from tiling.grid import Window
 
 pytestmark = pytest.mark.parametrize("method", BUILT_IN)
@@ -112,17 +109,19 @@ class OneDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("gap", [False, True])
-def test_no_tensor_is_left_on_the_wrong_device(method, tmp_path, monkeypatch, gap):
+def test_no_tensor_is_left_on_the_wrong_device(method, tmp_path, gap):
     case = Case(method, tmp_path, (70, 90))
     case.values[:, :9, : 9 * gap] = 0
-    options = Options.parse(method=method, strength=0.9, **case.options)
-    with Scene.open(case.file(nodata=0), options) as scene:
-        plan = Job.prepare(scene, lambda: scene.survey(options), options).plan
-        tile = plan.tile(Window(0, 0, 64, 64))
-        pixels = scene.read(tile.padded)
-    monkeypatch.setattr("rsdehaze.pipeline.plan.choose_device", lambda name: torch.device("meta"))
+    plan = fitted(case.file(nodata=0), method=method, strength=0.9, **case.options)
+    tile = plan.tile(Window(0, 0, 64, 64))
     with OneDevice():
-        assert plan.restore(pixels, tile).values.is_meta
+        assert plan.restore(plan.scene.read(tile.padded), tile, torch.device("meta")).values.is_meta
+
+
+def test_the_halo_of_a_coarse_method_is_within_its_declared_bound(method, tmp_path):
+    case = Case(method, tmp_path, (70, 90))
+    plan = fitted(case.file(), method=method, **case.options)
+    assert not plan.method.coarse or plan.restorer.halo <= plan.method.max_halo
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,8 @@ from torch import nn
 import rsdehaze
 from rsdehaze.methods.model import OwnModel
 from rsdehaze.networks import outside
-from rsdehaze.options import Options
-from rsdehaze.pipeline.job import Job
 from rsdehaze.scene.bands import Band, BandSet
-from rsdehaze.scene.scene import Scene
-from tests.support import NAMES, TRANSFORM, dehazed, difference, hazy, invoke, run, write
+from tests.support import NAMES, TRANSFORM, dehazed, difference, fitted, hazy, invoke, run, write
 from tiling.grid import Window
 
 SMALL = {"patch": 64, "overlap": 32}
@@ -153,13 +150,13 @@ def test_modules_with_other_weights_are_recorded_as_different():
 @pytest.mark.parametrize("kind", ["onnx", "torch"])
 def test_a_plan_pickles_and_its_copies_share_one_session(hazy_file, tmp_path, kind):
     model = pooling_file(tmp_path / "m.onnx") if kind == "onnx" else nn.Conv2d(3, 3, 3, padding=1)
-    options, sessions = Options.parse(model=model, param=SMALL), outside._built_session.cache_info().misses
-    with Scene.open(hazy_file, options) as scene, torch.inference_mode():
-        plan = Job.prepare(scene, lambda: scene.survey(options), options).plan
+    sessions = outside._built_session.cache_info().misses
+    with torch.inference_mode():
+        plan, cpu = fitted(hazy_file, model=model, param=SMALL), torch.device("cpu")
         tile = plan.tile(Window(64, 64, 128, 128))
-        pixels = scene.read(tile.padded)
-        first = plan.restore(pixels, tile).values
-        assert torch.equal(pickle.loads(pickle.dumps(plan)).restore(pixels, tile).values, first)
+        block = plan.scene.read(tile.padded)
+        first = plan.restore(block, tile, cpu).values
+        assert torch.equal(pickle.loads(pickle.dumps(plan)).restore(block, tile, cpu).values, first)
     assert outside._built_session.cache_info().misses - sessions == (kind == "onnx")
 
 
@@ -170,8 +167,8 @@ def test_a_plan_pickles_and_its_copies_share_one_session(hazy_file, tmp_path, ki
         (nn.Conv2d(3, 1, 1), {}, r"returned \(1, 1, 224, 288\)"),
         (nn.Upsample(scale_factor=2), SMALL, r"returned \(1, 3, 128, 128\)"),
         (Function(lambda x: None), {}, "no such output"),
-        (Function(lambda x: (x, x)), {}, "--param output"),
-        (Function(lambda x: x * 255), {}, "--param low and high"),
+        (Function(lambda x: (x, x)), {}, "param output"),
+        (Function(lambda x: x * 255), {}, "param low and high"),
         (Function(lambda x: x * torch.nan), {}, "not finite"),
         (nn.Identity(), {"bands": "red,swir16"}, "needs the band 'swir16'"),
         (nn.Identity(), {"white": 0}, "white must be above"),
@@ -212,7 +209,7 @@ def test_a_wrong_file_gives_one_line(hazy_file, tmp_path, capfd, make, arguments
 
 
 def test_a_missing_model_or_runtime_is_named(hazy_file, tmp_path, monkeypatch):
-    with pytest.raises(rsdehaze.RsdehazeError, match="needs --model"):
+    with pytest.raises(rsdehaze.RsdehazeError, match="needs model="):
         run(hazy_file, "model")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(rsdehaze.RsdehazeError, match=r"rsdehaze\[onnx\]"):

@@ -87,7 +87,8 @@ def test_dark_water_under_haze_stays_valid_and_keeps_its_texture(method, tmp_pat
 def test_reflectance_below_zero_is_kept(method, tmp_path):
     source = hazy().astype("int16")
     source[3, 50:60, 50:60] = -40
-    assert (np.abs(dehazed(tmp_path, source, method, nodata=-9999)[3, 50:60, 50:60]) < 1000).all()
+    result = dehazed(tmp_path, source, method, nodata=-9999)[3, 50:60, 50:60]
+    assert ((result >= -40) & (result < 0)).all()
 
 
 @pytest.mark.parametrize("fill", [0, -9999, 32767])

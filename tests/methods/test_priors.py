@@ -89,5 +89,5 @@ def test_a_missing_band_is_named(tmp_path, method, missing):
 
 
 def test_htm_needs_two_visible_bands(tmp_path):
-    with pytest.raises(rsdehaze.RsdehazeError, match=r"two visible bands.*--bands"):
+    with pytest.raises(rsdehaze.RsdehazeError, match=r"two visible bands.*bands="):
         dehazed(tmp_path, hazy((9, 9)), "htm", names=None)

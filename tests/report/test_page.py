@@ -2,7 +2,6 @@ import base64
 import io
 import pickle
 import re
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -13,14 +12,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 import rsdehaze
-from rsdehaze.methods import haze
 from rsdehaze.methods.baselines.priors import HeDarkChannel
-from rsdehaze.options import Options
-from rsdehaze.pipeline.job import Job
-from rsdehaze.report import charts, preview
+from rsdehaze.report import charts
 from rsdehaze.report.gather import Recorder, Tally
-from rsdehaze.scene.scene import Scene
-from tests.support import clear, hazy, read, veiled, write
+from rsdehaze.run import run_tile
+from tests.support import clear, fitted, hazy, read, veiled, write
 from tiling.grid import Window, split
 
 
@@ -65,22 +61,9 @@ def test_change_is_not_called_quality_and_enhancement_is_flagged(tmp_path, monke
         assert ("not radiometric" in page.text) == ("Estimated by dcp" in page.text) == flagged
 
 
-def prepared(scene, **options):
-    parsed = Options.parse(method="dcp", **options)
-    return Job.prepare(scene, lambda: scene.survey(parsed), parsed)
-
-
 def test_a_reference_that_guided_the_method_is_not_called_quality(hazy_file, tmp_path):
     reference = write(tmp_path / "clear.tif", clear())
-    report = rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp", reference=reference)
-    with Scene.open(hazy_file, Options()) as scene:
-        job = prepared(scene, reference=reference)
-        tally = Tally(
-            recorder := Recorder.of(replace(job.plan, guide=job.recorder.reference), job.region, job.recorder.reference)
-        )
-        tile = job.plan.tile(job.region)
-        tally.add(recorder(job.plan.restore(scene.read(tile.padded), tile)))
-    circular = rsdehaze.Report({**report, "metrics": tally.metrics()}, tally.preview())
+    circular = rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "match", guide=reference, reference=reference)
     assert circular["metrics"]["kind"] == "circular" and "quality" not in circular["metrics"]
     for text in (Page(circular.html()).text, circular.summary()):
         assert "own guide" in text and "quality" not in text.lower().replace("not quality", "")
@@ -154,22 +137,16 @@ def test_the_detail_shows_the_output_itself_where_haze_was_corrected(tmp_path):
 
 def test_a_region_is_gathered_alike_in_any_tiles_and_across_processes(tmp_path):
     values, region, results = hazy((150, 900)), Window(13, 27, 141, 870), []
-    with Scene.open(write(tmp_path / "in.tif", values), Options()) as scene:
-        plan = prepared(scene).plan
-        recorder = pickle.loads(pickle.dumps(Recorder.of(plan, region, None)))
-        for size in ((128, 900), (127, 211)):
-            tally = Tally(recorder)
-            for tile in map(plan.tile, reversed(list(split(region, size)))):
-                tally.add(pickle.loads(pickle.dumps(recorder(plan.restore(scene.read(tile.padded), tile)))))
-            results.append(tally)
+    plan = fitted(write(tmp_path / "in.tif", values), method="dcp")
+    recorder = pickle.loads(pickle.dumps(Recorder.of(plan, region, None, pictures=True)))
+    for size in ((128, 900), (127, 211)):
+        results.append(Tally(recorder))
+        for core in reversed(list(split(region, size))):
+            results[-1].add(core, *pickle.loads(pickle.dumps(run_tile(plan, [recorder], "cpu", core))))
     whole, tiled = (tally.preview() for tally in results)
     assert np.allclose(tiled.before, values[:, *region.slices][:, ::2, ::2] / 1e4)
     assert np.allclose(whole.angles, tiled.angles, atol=0.1) and np.allclose(whole.amount, tiled.amount, atol=1e-3)
     assert results[1].metrics()["change"]["scene"]["pixels"] == region.area
-
-
-def test_the_pictures_know_the_class_of_opaque_cloud():
-    assert preview.TOO_THICK == haze.TOO_THICK
 
 
 @given(

@@ -11,6 +11,7 @@ from rasterio.rpc import RPC
 import rsdehaze
 from rsdehaze.io.geotiff import Layout
 from rsdehaze.io.raster import Raster
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header
 from tests.support import TRANSFORM, hazy, picture, read, run, write
 
@@ -111,7 +112,9 @@ def test_creation_options_change_the_layout_and_no_pixel(hazy_file, co, block):
 
 
 def test_compressed_output_that_may_pass_4_gib_is_bigtiff(tmp_path):
-    header = Header("x", (30_000, 30_000), np.dtype("uint16"), (BandHeader(),) * 4, storage={"COMPRESSION": "DEFLATE"})
+    header = Header(
+        "x", Grid((30_000, 30_000)), np.dtype("uint16"), (BandHeader(),) * 4, storage={"COMPRESSION": "DEFLATE"}
+    )
     options = Layout.choose(header, 2048, {"sparse_ok": True}, 1).options
     rasterio.open(tmp_path / "big.tif", "w", "GTiff", 30_000, 30_000, 4, dtype="uint16", **options).close()
     assert (tmp_path / "big.tif").read_bytes()[2] == 43

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import rsdehaze
 from rsdehaze.errors import OptionError, RadiometryError
-from rsdehaze.options import Options
+from rsdehaze.options import ReadOptions
 from rsdehaze.scene.bands import identify_bands
 from rsdehaze.scene.header import BandHeader, Header
 from tests.support import clear, dehazed, difference, hazy, picture, write
@@ -16,7 +16,7 @@ def identified(names, colours=None, **options):
     bands = tuple(
         BandHeader(name, colour) for name, colour in zip(names, colours or ["undefined"] * len(names), strict=True)
     )
-    return identify_bands(Header("x", (1, 1), np.dtype("uint16"), bands), Options.parse(**options)).bands
+    return identify_bands(Header.of_bands("x", bands), ReadOptions(**options)).bands
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_flags_win_and_are_checked():
     assert identified([None] * 4, ["red", "green", "blue", "alpha"], sensor="naip")[3].wavelength_um == 0.85
     for options, cause in [
         ({"bands": "blue"}, "lists 1 bands"),
-        ({"bands": "B4,B5"}, "--sensor"),
+        ({"bands": "B4,B5"}, "sensor="),
         ({"sensor": "naip"}, "not 2"),
     ]:
         with pytest.raises(OptionError, match=cause):
@@ -99,13 +99,13 @@ def test_the_level(tmp_path, values, stored, level, certain):
 
 def test_an_assumed_offset_is_announced_and_can_be_refused(tmp_path):
     path = write(tmp_path / "in.tif", hazy() + 1000, scale=None)
-    assert "--offset 0" in rsdehaze.info(path)["advice"][0]
+    assert "offset=0" in rsdehaze.info(path)["advice"][0]
     assert rsdehaze.info(path, offset=0)["bands"][0]["offset"] == 0
 
 
 def test_an_offset_declared_on_shifted_values_is_refused(tmp_path):
     path = write(tmp_path / "in.tif", clear(), offset=-0.1)
-    with pytest.raises(RadiometryError, match=r"shifted already.*--offset 0"):
+    with pytest.raises(RadiometryError, match=r"shifted already.*offset=0"):
         rsdehaze.dehaze_file(path, tmp_path / "out.tif")
     assert list(tmp_path.iterdir()) == [path]
     assert rsdehaze.info(path, offset=0)["level"] == "sr"

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import rsdehaze
 from rsdehaze.errors import OptionError, SourceError, TargetError
-from rsdehaze.options import Options
-from rsdehaze.scene.scene import Scene
+from rsdehaze.io.opening import open_file
+from rsdehaze.options import ReadOptions
 from tests.products import grid, one_band
 from tests.support import difference, hazy, moved, read, run, write
 from tiling.grid import Window, split
@@ -43,7 +43,7 @@ def test_a_coarser_resolution_averages_valid_pixels_only(tmp_path):
 @given(st.floats(3, 95), st.integers(3, 40))
 def test_resampled_pixels_do_not_depend_on_the_window(tmp_path_factory, metres, side):
     path = write(tmp_path_factory.mktemp("in") / "in.tif", hazy((23, 31)))
-    with Scene.open(path, Options.parse(resolution=metres)) as scene:
+    with open_file(path, ReadOptions(resolution=metres)) as scene:
         whole = Window.whole(scene.header.shape)
         values = scene.read(whole).values
         assert hazy((23, 31)).min() <= values.min() <= values.max() <= hazy((23, 31)).max()

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import tiles
 from tiling.blend import SharedPatches, covered, cross_fade, faded_patches
-from tiling.grid import Window, tiles
+from tiling.grid import Window
 
 
 def computed(shape, tile_size, size, overlap, capacity):

@@ -8,15 +8,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import minimum_filter
 
+from tests.support import tiles
 from tiling.blend import cross_fade
-from tiling.grid import Window, split, tiles
-from tiling.lattice import lattices
-from tiling.lazy import map_tiles, reduce_tiles
+from tiling.grid import Tile, Window, lattices, split
+from tiling.lazy import Graph
 from tiling.reduce import Sums
 from tiling.schedule import stream
 
 shapes = st.tuples(st.integers(1, 70), st.integers(1, 70))
 sizes = st.integers(5, 80)
+
+
+def map_tiles(function, array, size, halo):
+    graph, shape = Graph("test"), array.shape[-2:]
+
+    def task(index, core):
+        tile = Tile.around(core, shape, halo)
+        return lambda values: function(values)[:, *tile.inner.slices], graph.window(array, index, tile.padded)
+
+    return graph.array("mapped", task, array.shape, (size, size), array.dtype)
 
 
 def noise(shape):
@@ -40,17 +50,15 @@ def test_halo_and_crop_equals_the_untiled_filter_for_any_chunking(shape, size, r
         return minimum_filter(values, (1, 2 * radius + 1, 2 * radius + 1), mode="nearest")
 
     image = noise(shape)
-    lazy = map_tiles(
-        lambda v, tile: erode(v)[:, *tile.inner.slices], da.from_array(image, chunks), tiles(shape, size, radius)
-    )
+    lazy = map_tiles(erode, da.from_array(image, chunks), size, radius)
     assert np.array_equal(lazy.compute(scheduler="sync"), erode(image))
 
 
 @given(shapes, sizes)
 def test_reductions_do_not_depend_on_the_tiles(shape, size):
     image = noise(shape)
-    total = reduce_tiles(lambda v, _: Sums.of(bands=v.sum((1, 2))), da.from_array(image, 32), tiles(shape, size))
-    assert np.allclose(total.compute(scheduler="sync")["bands"], image.sum((1, 2)))
+    total = sum((Sums.of(bands=image[:, *tile.core.slices].sum((1, 2))) for tile in tiles(shape, size)), Sums())
+    assert np.allclose(total["bands"], image.sum((1, 2)))
 
 
 @given(shapes, sizes, st.integers(8, 40), st.floats(0, 0.7))
@@ -100,7 +108,7 @@ def test_stream_stops_at_the_first_failure():
 def test_a_halo_does_not_keep_a_large_array_in_memory():
     shape = (16384, 1024)
     array = da.random.default_rng(0).random((1, *shape), chunks=256)
-    lazy = map_tiles(lambda values, tile: values[:, *tile.inner.slices], array, tiles(shape, 256, 32))
+    lazy = map_tiles(lambda values: values, array, 256, 32)
     tracemalloc.start()
     mean = lazy.mean().compute(scheduler="sync")
     peak = tracemalloc.get_traced_memory()[1]

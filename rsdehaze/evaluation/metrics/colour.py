@@ -7,15 +7,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.ops.colour import decode_srgb, encode_srgb, luma
-from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, RED_UM
-
-
-def positions(bands: BandSet, *wavelengths_um: float) -> list[int] | None:
-    """Where these wavelengths lie among the spectral bands, if all of them do."""
-    spectral, found = bands.having("spectral"), [bands.nearest(wavelength) for wavelength in wavelengths_um]
-    places = [spectral.index(index) for index in found if index in spectral]
-    return places if len(places) == len(found) else None
+from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM, BandSet
 
 
 @dataclass(frozen=True)
@@ -29,7 +21,7 @@ class Picture:
 
     @classmethod
     def of(cls, bands: BandSet, white: float, encoded: bool) -> "Picture":
-        return cls(positions(bands, RED_UM, GREEN_UM, BLUE_UM), white, encoded)
+        return cls(bands.positions(RED_UM, GREEN_UM, BLUE_UM), white, encoded)
 
     def _shown(self, image: Tensor) -> Tensor:
         return ((image[self.rgb] if self.rgb else image) / self.white).clamp_(0, 1)

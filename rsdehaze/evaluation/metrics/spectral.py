@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.evaluation.metrics.structure import total
 from tiling.reduce import Sums
 
 
@@ -96,3 +95,8 @@ def regression_scores(sums: Sums) -> list[dict[str, float | None]]:
                 line["r2"] = min(1.0, float(slope * covariance / variances[1, band]))
         lines.append(line)
     return lines
+
+
+def total(image: Tensor) -> np.ndarray:
+    """The float64 sum over the last two dimensions."""
+    return image.sum(-1).cpu().numpy().sum(-1, dtype="float64")

@@ -9,10 +9,10 @@ S and D of s and d. That takes four window means in place of five, and is exactl
 import math
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from rsdehaze.evaluation.metrics.spectral import total
 from rsdehaze.ops.filters import maximum
 from tiling.reduce import Sums
 
@@ -43,11 +43,6 @@ def clear_of_gaps(valid: Tensor, radius: int) -> Tensor:
 def precise(image: Tensor) -> Tensor:
     """In float64, which Apple's GPUs lack."""
     return (image.cpu() if image.is_mps else image).double()
-
-
-def total(image: Tensor) -> np.ndarray:
-    """The float64 sum over the last two dimensions."""
-    return image.sum(-1).cpu().numpy().sum(-1, dtype="float64")
 
 
 RADIUS, SIGMA = 5, 1.5

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.evaluation.metrics.colour import Picture, ciede2000, positions
+from rsdehaze.evaluation.metrics.colour import Picture, ciede2000
 from rsdehaze.evaluation.metrics.spectral import regression_scores, regression_sums, spectral_scores, spectral_sums
 from rsdehaze.evaluation.metrics.structure import RADIUS, structure_sums, total
 from rsdehaze.ops.colour import lab
-from rsdehaze.scene.bands import BandSet
-from rsdehaze.scene.radiometry import NIR_UM, RED_UM
+from rsdehaze.scene.bands import NIR_UM, RED_UM, BandSet
 from tiling.grid import Window
 from tiling.reduce import Sums
 
@@ -68,7 +67,7 @@ class Suite:
             sums["ciede2000"] = Sums.of(total=total(difference), count=sums["spectral"]["pixels"])
         if "hist" in wanted:
             sums["hist"] = Sums.of(counts=[_histogram(picture.grey(image), valid) for image in (result, reference)])
-        if "ndvi" in wanted and (red_nir := positions(self.bands, RED_UM, NIR_UM)):
+        if "ndvi" in wanted and (red_nir := self.bands.positions(RED_UM, NIR_UM)):
             sums["ndvi"] = _ndvi_sums(result[red_nir], reference[red_nir])
         return sums
 

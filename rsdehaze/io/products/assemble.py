@@ -6,30 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.exclusion import Exclusion
 from rsdehaze.io.products.product import Entry, Product
-from rsdehaze.io.raster import Raster, SlowRaster
-from rsdehaze.io.resample import at_resolution, same_footprint
-from rsdehaze.io.stack import Part, Stack
-from rsdehaze.options import Options
-from rsdehaze.scene.bands import Band, BandSet, identify_bands, select_bands, with_wavelength
+from rsdehaze.io.raster import Raster
+from rsdehaze.io.stack import Exclusion, Part, Stack, at_resolution
+from rsdehaze.options import ReadOptions
+from rsdehaze.scene.bands import Band, BandSet, identify_bands, with_wavelength
 from rsdehaze.scene.header import BandHeader, Header
-from rsdehaze.scene.radiometry import LEVEL_FROM, LEVEL_TAG, level_from_names
-from rsdehaze.scene.scaling import SCALING_FROM
+from rsdehaze.scene.radiometry import LEVEL_TAG, level_from_names
+from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.sensors import SENSOR_TAG, simplified
 from rsdehaze.scene.validity import flag_rule
 
 QA_SUFFIX, THERMAL_SUFFIX = ".qa.tif", ".thermal.tif"
-
-
-@dataclass(frozen=True)
-class Assembled:
-    source: Stack
-    sidecars: dict[str, Stack]
-    exclusions: tuple[Exclusion, ...]
-    notes: tuple[str, ...]
-    options: Options
-    """Those that still apply to the source."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +40,14 @@ class _Layer:
         )
 
 
-def assemble(product: Product, name: str, options: Options) -> Assembled:
+def assemble(product: Product, name: str, options: ReadOptions, on_failure: ExitStack) -> Scene:
+    """The product as one scene. Each file that is opened is closed `on_failure`."""
     entries = _one_of_each(product.entries, options.resolution)
     identified = _identified(entries, product, name, options)
     listed = [i for i, band in enumerate(identified.bands) if band.role != "qa" and not entries[i].optional]
     if options.bands is not None and len(options.bands) == len(listed):
         # Named before they are selected, so that --select can use the names.
-        given = identify_bands(_header_of([BandHeader()] * len(listed), name, {}), options)
+        given = identify_bands(Header.of_bands(name, [BandHeader()] * len(listed)), options)
         for index, band in zip(listed, given.bands, strict=True):
             own = entries[index].name if band.name.replace(".", "").isdecimal() else band.name
             entries[index] = replace(entries[index], name=own, wavelength_um=band.wavelength_um)
@@ -72,20 +61,17 @@ def assemble(product: Product, name: str, options: Options) -> Assembled:
     if LEVEL_TAG not in tags and (level := level_from_names(identified)[0]):
         tags[LEVEL_TAG] = level  # the band that shows it may be left out, or go to the side file
 
-    with ExitStack() as opened:
-        rasters: dict[str, Raster] = {}
-        layers = []
-        for entry, band in ((entries[index], bands[index]) for index in chosen):
-            location, shown = entry.bundle.location(entry.file), entry.bundle.shown(entry.file)
-            if location not in rasters:
-                rasters[location] = (SlowRaster if location.lower().endswith(".jp2") else Raster)(location, shown)
-                opened.callback(rasters[location].close)
-            if entry.index >= len(rasters[location].header.bands):
-                raise SourceError(f"{shown} has no band {entry.index + 1}, where {entry.name} should be")
-            layers.append(_Layer(entry, band, rasters[location]))
-        assembled = _assembled(layers, replace(product, tags=tags, notes=product.notes + notes), name, options)
-        opened.pop_all()
-    return assembled
+    rasters: dict[str, Raster] = {}
+    layers = []
+    for entry, band in ((entries[index], bands[index]) for index in chosen):
+        location, shown = entry.bundle.location(entry.file), entry.bundle.shown(entry.file)
+        if location not in rasters:
+            rasters[location] = Raster(location, shown)
+            on_failure.callback(rasters[location].close)
+        if entry.index >= len(rasters[location].header.bands):
+            raise SourceError(f"{shown} has no band {entry.index + 1}, where {entry.name} should be")
+        layers.append(_Layer(entry, band, rasters[location]))
+    return _assembled(layers, replace(product, tags=tags, notes=product.notes + notes), name, options)
 
 
 def _one_of_each(entries: list[Entry], resolution: float | None) -> list[Entry]:
@@ -101,18 +87,14 @@ def _one_of_each(entries: list[Entry], resolution: float | None) -> list[Entry]:
     return [min(same, key=unfitness) for same in copies.values()]
 
 
-def _identified(entries: list[Entry], product: Product, name: str, options: Options) -> BandSet:
+def _identified(entries: list[Entry], product: Product, name: str, options: ReadOptions) -> BandSet:
     """From all of the names, since B5 beside B8A is not B5 beside ST_B10."""
     headers = [with_wavelength(BandHeader(e.name), Band(e.name, wavelength_um=e.wavelength_um)) for e in entries]
-    return identify_bands(_header_of(headers, name, product.tags), Options(sensor=options.sensor))
-
-
-def _header_of(bands: list[BandHeader], name: str, tags: dict[str, str]) -> Header:
-    return Header(name, (1, 1), np.dtype("uint16"), tuple(bands), tags={"": tags})
+    return identify_bands(Header.of_bands(name, headers).tagged(product.tags), ReadOptions(sensor=options.sensor))
 
 
 def _chosen(
-    entries: list[Entry], bands: tuple[Band, ...], name: str, options: Options
+    entries: list[Entry], bands: tuple[Band, ...], name: str, options: ReadOptions
 ) -> tuple[list[int], tuple[str, ...]]:
     usual = [index for index, entry in enumerate(entries) if not entry.optional]
     notes = []
@@ -121,7 +103,7 @@ def _chosen(
         if optional := [entry.name for entry in entries if entry.optional and entry.present]:
             notes.append(f"Left out unless --select names them: {', '.join(optional)}.")
     else:
-        chosen = select_bands(bands, options.select, name)
+        chosen = BandSet(bands).select(options.select, name)
         quality = [index for index in usual if bands[index].role == "qa" and index not in chosen]
         chosen += [index for index in quality if entries[index].present]
         if absent := [entries[index].name for index in quality if not entries[index].present]:
@@ -135,14 +117,16 @@ def _chosen(
     return chosen, tuple(notes)
 
 
-def _assembled(layers: list[_Layer], product: Product, name: str, options: Options) -> Assembled:
+def _assembled(layers: list[_Layer], product: Product, name: str, options: ReadOptions) -> Scene:
     light = [layer for layer in layers if layer.band.role not in ("qa", "thermal")]
     if not light:
         raise SourceError(f"{name} has no band to dehaze among {', '.join(layer.entry.name for layer in layers)}")
     finest = max(light, key=lambda layer: layer.own.shape).own
     for layer in layers:
-        if not same_footprint(layer.own, finest):
-            raise SourceError(f"the grids do not match: {_grid(layer.own)}, but {_grid(finest)}")
+        if not layer.own.grid.same_footprint(finest.grid):
+            raise SourceError(
+                f"the grids do not match: {layer.own.name} is {layer.own.grid}, but {finest.name} is {finest.grid}"
+            )
     declared = next((layer.own for layer in light if layer.own.nodata is not None), finest)
     for layer in light:
         own = layer.own
@@ -165,27 +149,26 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: Optio
         if domain != "IMD"  # GDAL's copy of an MTL, which it would write out as a stray .IMD file
     }
     storage = {key: value for key, value in finest.storage.items() if key in ("DRIVER", "COMPRESSION")}
-    if product.stated_by:
-        storage[SCALING_FROM] = product.stated_by
-    if LEVEL_TAG in product.tags:
-        storage[LEVEL_FROM] = product.stated_by or "the names of the files"
     grid = replace(
         finest,
         name=name,
         tags={**shared, "": shared.get("", {}) | product.tags},
         storage=storage,
+        stated_by=product.stated_by,
         overviews=(),
         files=tuple(dict.fromkeys([*product.metadata, *on_disk, *(file for one in layers for file in one.own.files)])),
     )
     grid = at_resolution(grid, options.resolution)
     source = _stack(groups.pop(""), replace(grid, nodata=nodata))
     exclusions = tuple(
-        Exclusion(layer.raster, {layer.entry.index: rule})
+        Exclusion(layer.raster, grid, {layer.entry.index: rule})
         for layer in groups.get(QA_SUFFIX, [])
         if (rule := flag_rule(layer.entry.name))
     )
     sidecars = {suffix: _side(group, grid) for suffix, group in groups.items()}
-    return Assembled(source, sidecars, exclusions, product.notes, options)
+    return replace(
+        Scene.of(source, options), sidecars=sidecars, exclusions=exclusions, notes=product.notes, assembled=True
+    )
 
 
 def _shares_nodata(header: Header, nodata: float | None) -> bool:
@@ -222,11 +205,3 @@ def _side(layers: list[_Layer], grid: Header) -> Stack:
     tags = {**grid.tags, "": {key: value for key, value in grid.tags[""].items() if key != LEVEL_TAG}}
     storage = {**grid.storage, "COMPRESSION": "DEFLATE"}  # classes shrink a hundredfold
     return _stack(layers, replace(grid, nodata=layers[0].own.nodata if agreed else None, tags=tags, storage=storage))
-
-
-def _grid(header: Header) -> str:
-    text = f"{header.name} is {header.shape[1]} x {header.shape[0]} pixels"
-    if header.transform is None:
-        return f"{text} with no transform"
-    size, _, x, _, _, y = header.transform[:6]
-    return f"{text} of {size:g} from ({x:.10g}, {y:.10g}) in {header.crs.to_string() if header.crs else 'no CRS'}"

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from rsdehaze.errors import SourceError
 
@@ -29,19 +29,21 @@ class Bundle:
     members: dict[str, str] | None = None
     """An archive's files: the name as stored, by tidy name."""
     prefix: str = ""
+    archived: Any = None
+    """The archive as an fsspec file system."""
 
     @classmethod
     def archive(cls, path: Path) -> "Bundle":
+        import fsspec
+
         with _reading(str(path)):
-            if _is_zip(path):
-                with zipfile.ZipFile(path) as zipped:
-                    names = [item.filename for item in zipped.infolist() if not item.is_dir()]
-            else:
-                with tarfile.open(path) as tarred:
-                    names = [item.name if item.isfile() else "" for item in islice(tarred, MAX_MEMBERS + 1)]
+            archived = fsspec.filesystem(
+                "zip" if _is_zip(path) else "tar", fo=path.open("rb"), skip_instance_cache=True
+            )
+            names = archived.find("")
         if len(names) > MAX_MEMBERS:
             raise SourceError(f"{path} holds more than {MAX_MEMBERS:,} files, so it is not one product")
-        return cls(path, {posixpath.normpath(name.replace("\\", "/")): name for name in names if name})
+        return cls(path, {posixpath.normpath(name.replace("\\", "/")): name for name in names}, "", archived)
 
     @property
     def files(self) -> list[str]:
@@ -69,16 +71,9 @@ class Bundle:
     def metadata(self, name: str) -> bytes:
         most = MAX_METADATA_BYTES + 1
         with _reading(self.shown(name)):
-            if self.members is None:
-                with Path(self.shown(name)).open("rb") as file:
-                    content = file.read(most)
-            elif _is_zip(self.root):
-                with zipfile.ZipFile(self.root) as zipped, zipped.open(self.members[self.prefix + name]) as member:
-                    content = member.read(most)
-            else:
-                with tarfile.open(self.root) as tarred:
-                    stream = tarred.extractfile(self.members[self.prefix + name])
-                    content = stream.read(most) if stream else b""
+            path = self.shown(name) if self.members is None else self.members[self.prefix + name]
+            with (open if self.members is None else self.archived.open)(path, "rb") as file:
+                content = file.read(most)
         if len(content) == most:
             raise SourceError(f"{self.shown(name)} is larger than the {most >> 20} MiB that metadata may take")
         return content
@@ -110,4 +105,4 @@ def _reading(name: str) -> Iterator[None]:
     except _BROKEN as error:
         first_line = str(error).partition("\n")[0].rstrip(":")
         reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({first_line})"
-        raise SourceError(f"cannot read {name}: {reason}") from None
+        raise SourceError(f"cannot read {name}: {reason}") from error

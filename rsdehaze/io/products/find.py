@@ -13,10 +13,10 @@ from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.bundle import Bundle, is_archive
 from rsdehaze.io.products.product import Product
 from rsdehaze.io.raster import Raster
-from rsdehaze.options import Options, PathOrUrl
+from rsdehaze.options import PathOrUrl, ReadOptions
 from rsdehaze.scene.bands import identify_bands
 from rsdehaze.scene.header import MAX_BANDS, BandHeader, Header
-from rsdehaze.scene.sample import sample_windows
+from rsdehaze.scene.scene import sample_windows
 
 # Unpacking wraps a product in a folder or two of its own name.
 MAX_WRAPPERS = 4
@@ -172,8 +172,8 @@ def is_mask_only(source: str) -> bool:
     seen = peek_header(source) if source.lower().endswith(suffixes) else None
     if seen is None or not 0 < len(seen.names) <= MAX_BANDS:
         return False
-    header = Header(source, (1, 1), np.dtype("uint8"), tuple(map(BandHeader, seen.names)))
-    bands = identify_bands(header, Options())
+    header = Header.of_bands(source, map(BandHeader, seen.names))
+    bands = identify_bands(header, ReadOptions())
     if seen.palette or not bands.having("spectral") or _SIDE_RASTER.search(source):
         return True
     named = band_in_name(Path(source).stem)

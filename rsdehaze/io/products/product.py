@@ -53,7 +53,7 @@ def parse_xml(content: bytes, name: str) -> Element:
     try:
         root = ElementTree.fromstring(content, forbid_dtd=True)
     except (ParseError, ValueError, LookupError) as error:
-        raise SourceError(f"{name} is not valid metadata: {error}") from None
+        raise SourceError(f"{name} is not valid metadata: {error}") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
     return root

@@ -18,7 +18,7 @@ from rsdehaze.networks.weights import Weights
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import Summary
 from rsdehaze.ops.filters import fill_nearby
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from tiling.grid import Window, round_up, split
@@ -55,8 +55,11 @@ class _Classic(Method):
     )
     radius: int = parameter(0, "radius of a guided filter on the estimate, in pixels; 0 for none", 0, 200)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         Weights.open(self.architecture, options.weights)
+
+    def weights_identity(self, bands: BandSet, options: MethodOptions) -> str:
+        return Weights.open(self.architecture, options.weights).identity
 
     def prepare(self, survey: Survey) -> Restorer:
         weights = Weights.open(self.architecture, survey.options.weights)
@@ -128,7 +131,7 @@ def _network(weights: Weights, device: torch.device) -> ClassicNet:
 def _choose_groups(survey: Survey, together: bool) -> list[_Group]:
     level, wavelengths, summary = survey.radiometry.level, survey.wavelengths_um, Summary.of(survey.cells())
     count = len(summary.typical)
-    visible = [band for slot in RGB if (band := survey.position(*slots.SLOTS[slot][1:])) is not None]
+    visible = [band for slot in RGB if (band := survey.radiometry.bands.position(*slots.SLOTS[slot][1:])) is not None]
     if together and wavelengths and len(visible) == 3:
         members = [visible + [band for band in range(count) if band not in visible]]
     else:

@@ -11,10 +11,9 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey, colour_bands,
 from rsdehaze.methods.enhance.picture import Picture
 from rsdehaze.ops import filters
 from rsdehaze.ops.gaussian import Gaussian
-from rsdehaze.options import Options
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.options import MethodOptions
+from rsdehaze.scene.bands import GREEN_UM, BandSet
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.radiometry import GREEN_UM
 
 HAZIEST_SHARE = 0.001
 
@@ -157,7 +156,7 @@ class ColourAttenuation(Method):
     patch: int = parameter(15, "side of the minimum's window, in pixels; made odd", 1, 101)
     radius: int = parameter(60, "radius of the guided filter, in pixels", 0, 200)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         colour_bands("cap", header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:
@@ -204,7 +203,7 @@ class HazeLines(Method):
     radius: int = parameter(30, "radius of the guided filter, in pixels", 0, 200)
     t0: float = parameter(0.1, "least transmission", 0.01, 1)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         colour_bands("haze-lines", header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:

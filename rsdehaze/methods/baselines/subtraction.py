@@ -16,10 +16,9 @@ from rsdehaze.methods.haze import MIN_KEPT
 from rsdehaze.ops import filters
 from rsdehaze.ops.cells import CELL, Spread
 from rsdehaze.ops.curves import band_quantiles, look_up
-from rsdehaze.options import Options
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.options import MethodOptions
+from rsdehaze.scene.bands import BLUE_UM, BandSet
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.radiometry import BLUE_UM
 
 # The dark edge of a scatter plot: low enough to be the same kind of ground at every level, and above stray pixels.
 ENVELOPE_QUANTILE = 0.05
@@ -77,7 +76,7 @@ class DarkObjectSubtraction(Method):
         dark = band_quantiles(survey.values(), self.percentile / 100)[0].clamp_min(0)
         path, exponent = (dark - self.reflector).clamp_min(0), None
         if survey.radiometry.is_reflectance and survey.wavelengths_um:
-            wavelengths, blue = torch.tensor(survey.wavelengths_um), survey.position(BLUE_UM)
+            wavelengths, blue = torch.tensor(survey.wavelengths_um), survey.radiometry.bands.position(BLUE_UM)
             start = int(wavelengths.argmin()) if blue is None else blue
             exponent = self.exponent if self.exponent >= 0 else EXPONENTS[bisect(SKY_LIMITS, float(dark[start]))]
             path = torch.minimum(path[start] * (wavelengths / wavelengths[start]) ** -exponent, dark)
@@ -108,7 +107,7 @@ class CirrusCorrection(Method):
 
     radius: int = parameter(1, "the cirrus band is averaged over this radius, in pixels, against its noise", 0, 30)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if not bands.having("cirrus"):
             raise MethodError(
                 f"cirrus needs the 1.38 um band (Sentinel-2 B10, Landsat 8 B9), which {header.name} lacks; "
@@ -165,7 +164,7 @@ class HazeOptimizedTransform(Method):
     clear: float = parameter(0.25, "share of the scene taken as clear", 0.01, 0.9)
     radius: int = parameter(1, "HOT is averaged over this radius, in cells of 8 pixels", 0, 16)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         colour_bands("hot", header, bands, "blue", "red")
 
     def prepare(self, survey: Survey) -> Restorer:
@@ -233,7 +232,7 @@ class HazeThicknessMap(Method):
     window: int = parameter(21, "side of the window that tells hazy from clear, in pixels", 3, 200)
     objects: int = parameter(63, "width of the largest bright object to fill in, in pixels", 0, 300)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         _shortest(header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:

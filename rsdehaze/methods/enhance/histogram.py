@@ -13,7 +13,7 @@ from rsdehaze.methods.enhance.picture import Picture
 from rsdehaze.ops.cells import strips
 from rsdehaze.ops.colour import lightness, with_lightness
 from rsdehaze.ops.curves import LEVELS, Regions, histogram, look_up
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from tiling.grid import Window
@@ -117,7 +117,7 @@ class Clahe(Method):
     region: int = parameter(256, "largest side of a region, in pixels", 32, 512)
     channel: str = parameter("auto", "auto, bands or lightness", choices=("auto", "bands", "lightness"))
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if self.channel == "lightness":
             colour_bands("channel=lightness", header, bands)
 

@@ -13,7 +13,7 @@ from rsdehaze.methods.enhance.histogram import Clahe, Equalizer
 from rsdehaze.methods.enhance.picture import Picture
 from rsdehaze.ops import filters
 from rsdehaze.ops.curves import band_quantiles
-from rsdehaze.options import Options
+from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
 from tiling.grid import Window
@@ -32,7 +32,7 @@ class WhiteBalance(Method):
 
     amount: float = parameter(1.0, "share of the colour cast removed", 0, 1)
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         colour_bands("white-balance", header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:
@@ -83,7 +83,7 @@ class Weather(Method):
 
     kind: str = parameter("auto", "auto, fog, rain, sand or snow", choices=("auto", "fog", *CLIP_LIMITS))
 
-    def check(self, header: Header, bands: BandSet, options: Options) -> None:
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         colour_bands("weather", header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:

@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 import rsdehaze
 from rsdehaze.errors import RsdehazeError, SourceError, TargetError
+from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.product import parse_mtl, parse_xml
 from rsdehaze.io.raster import Raster
-from rsdehaze.options import Options
-from rsdehaze.scene.scene import Scene
+from rsdehaze.options import ReadOptions
 from tests import products
 from tests.products import band_folder, landsat, one_band, planetscope, sentinel2, tarred, zipped
-from tests.support import NAMES, difference, hazy, invoke, moved, read, run, write
-from tiling.grid import Window, tiles
+from tests.support import NAMES, difference, hazy, invoke, moved, read, run, tiles, write
+from tiling.grid import Window
 
 
 def opened(source, **options):
-    return Scene.open(source, Options.parse(**options))
+    return open_file(source, ReadOptions(**options))
 
 
 def everything(scene):
@@ -73,7 +73,7 @@ def test_folder_zip_and_metadata_file_are_one_scene(safe):
 
 def test_classes_go_to_a_side_file_and_only_fill_and_saturation_exclude(level_2a):
     with opened(level_2a, select="red,B2") as scene:
-        qa = scene.extras[".qa.tif"]
+        qa = scene.sidecars[".qa.tif"]
         assert [band.name for band in scene.bands.bands] == ["B04", "B02"]
         assert (qa.header.dtype, qa.header.shape, qa.header.bands[0].scale) == ("uint8", (120, 120), 1)
         assert qa.read(Window(1, 0, 2, 6))[0].ravel().tolist() == [0, 0, 1, 1, 8, 8]
@@ -85,7 +85,7 @@ def test_classes_go_to_a_side_file_and_only_fill_and_saturation_exclude(level_2a
 def test_a_coarser_resolution_uses_the_products_own_files(level_2a):
     with opened(level_2a, resolution=20, select="B02,B08") as scene:
         blue, nir = everything(scene).values
-        assert scene.header.transform == products.grid(20)
+        assert scene.header.grid.transform == products.grid(20)
     assert (blue == read(next(level_2a.rglob("*B02_20m.jp2")))[0]).all()
     assert difference(nir, read(next(level_2a.rglob("*B08_10m.jp2"))).reshape(60, 2, 60, 2).mean((1, 3))) <= 0.5
 
@@ -116,7 +116,7 @@ def test_the_output_describes_itself(tmp_path, build):
 
 def test_what_was_found_from_names_and_pixels_is_in_the_output_header(tmp_path):
     with opened(band_folder(tmp_path, values=hazy((64, 64)) + 1000)) as scene:
-        band = scene.output_header(scene.survey(Options())[0]).bands[0]
+        band = scene.survey()[0].output_header().bands[0]
     assert (band.scale, band.offset, band.tags["IMAGERY"]) == (1e-4, -0.1, {"CENTRAL_WAVELENGTH_UM": "0.492"})
 
 
@@ -177,7 +177,7 @@ def test_landsat_level_2_values_win_in_every_form(tmp_path):
         assert found["side_files"] == {".qa.tif": ["SR_QA_AEROSOL", "QA_PIXEL", "QA_RADSAT"]}
         assert "ST_TRAD" in found["advice"][-1]
     with opened(folder, select="B2,ST_TRAD") as scene:
-        thermal = scene.extras[".thermal.tif"].header
+        thermal = scene.sidecars[".thermal.tif"].header
     assert (thermal.dtype, thermal.nodata, thermal.bands[0].scale) == ("int16", -9999, 0.001)
 
 

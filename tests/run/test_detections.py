@@ -167,8 +167,8 @@ BOX = (0, 0, 10, 10)
         (layer(feature((5e5, 5e6, 5e5 + 9, 5e6 + 9))), BEFORE, {}, "far apart"),
         (layer(feature((5, 5, 5.0001, 5.0001))), BEFORE, {}, "different scales"),
         (layer(feature(BOX), crs="EPSG:32633"), layer(feature((0, 500, 9, 600), score=1), crs="EPSG:4326"), {}, "move"),
-        (TRUTH, BEFORE, {"iou": 50}, "--iou"),
-        (TRUTH, BEFORE, {"min_score": "x"}, "--min-score"),
+        (TRUTH, BEFORE, {"iou": 50}, "iou="),
+        (TRUTH, BEFORE, {"min_score": "x"}, "min_score="),
     ],
 )
 def test_input_that_would_give_a_misleading_score_is_refused(truth, found, options, message):

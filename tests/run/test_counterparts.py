@@ -16,9 +16,9 @@ def table(folder, first, second):
 def test_an_offset_that_is_assumed_for_one_date_only_is_refused(tmp_path):
     source, other = write(tmp_path / "a.tif", hazy() + 900, scale=None), write(tmp_path / "b.tif", clear(), scale=None)
     for options in ({"reference": other}, {"method": "match", "guide": other}):
-        with pytest.raises(RadiometryError, match="pass --offset 0"):
+        with pytest.raises(RadiometryError, match="pass offset=0"):
             rsdehaze.dehaze_file(source, tmp_path / "out.tif", **options)
-    with pytest.raises(RadiometryError, match="pass --offset 0"):
+    with pytest.raises(RadiometryError, match="pass offset=0"):
         rsdehaze.train(table(tmp_path, source, other), tmp_path / "w.safetensors")
 
 

@@ -53,7 +53,7 @@ def test_a_rerun_skips_only_what_is_finished_from_the_same_source_and_settings(c
     write(chips / "a.tif", hazy(CHIP, 5))
     (out / "b.tif").unlink()
     assert statuses(chips, out, report=report) == ["failed", "done"]
-    assert (read(out / "a.tif") == before).all() and "--overwrite" in summary(out)[0]["message"]
+    assert (read(out / "a.tif") == before).all() and "overwrite=True" in summary(out)[0]["message"]
     assert statuses(chips, out, report=report, overwrite=True) == ["done", "done"]
 
 
@@ -114,7 +114,7 @@ def test_mistakes_that_concern_the_whole_batch_stop_it_before_any_work(chips, tm
             rsdehaze.batch([chips, write(tmp_path / name, hazy(CHIP))], out)
     with pytest.raises(TargetError, match="is an input"):
         rsdehaze.batch(chips, chips, overwrite=True)
-    with pytest.raises(OptionError, match="--strength"):
+    with pytest.raises(OptionError, match="strength="):
         rsdehaze.batch(chips, out, strength=9)
     assert not out.exists()
     out.mkdir()

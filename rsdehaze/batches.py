@@ -6,30 +6,44 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from rsdehaze.errors import RsdehazeError, SourceError, TargetError
 from rsdehaze.io.gdal import without_secrets
+from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.find import is_mask_only, scene_name, scenes_in
 from rsdehaze.io.staging import geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table
-from rsdehaze.options import RUN_OPTIONS, Options, PathOrUrl
-from rsdehaze.pipeline.files import dehaze_parsed
+from rsdehaze.keywords import public
+from rsdehaze.options import (
+    Bands,
+    ComputeOptions,
+    Level,
+    MethodOptions,
+    Numbers,
+    PathOrUrl,
+    Progress,
+    ReadOptions,
+    Settings,
+    WriteOptions,
+    identity,
+)
 from rsdehaze.report.document import Report
-from rsdehaze.scene.scene import Scene
+from rsdehaze.run import run_file
 from rsdehaze.stopping import cleaned_up
 from rsdehaze.version import __version__
 
 FORMAT_VERSION = 1
 FOLDER = ".rsdehaze"
-# These change how a job runs, not what it makes.
-NOT_SETTINGS = {"overwrite", "scheduler", *RUN_OPTIONS}
 FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
 
 
 @dataclass(frozen=True)
 class ResumeRecord:
+    """What a batch remembers of a finished output."""
+
     fingerprint: str
     size: int
     modified_ns: int
@@ -51,48 +65,43 @@ class ResumeRecord:
         return record if same and record.format_version == FORMAT_VERSION else None
 
     @classmethod
-    def write(cls, target: Path, draft: Path, fingerprint: str, figures: dict[str, Any]) -> None:
+    def write(cls, target: Path, fingerprint: str, draft: Path, report: Report) -> None:
         """Before `draft` moves to `target`, so that no stop can leave an output without its record."""
         try:
             status, path = draft.stat(), _path(target)
             side_files = [file.name for file in sidecars(draft) if file.exists()]
-            record = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, figures)
+            record = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, _figures(report))
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(asdict(record)), "utf-8")  # one cut short reads as none
         except OSError as error:
-            raise TargetError(f"cannot record that {target} is finished: {error.strerror}") from None
+            raise TargetError(f"cannot record that {target} is finished: {error.strerror}") from error
 
     def complete(self, target: Path) -> bool:
         return all(target.with_name(name).exists() for name in self.side_files)
 
 
-def fingerprint(source: str, options: Options) -> str:
+def fingerprint(source: str, read: ReadOptions, how: MethodOptions, write: WriteOptions) -> str:
     """Changes with the version, the settings, and the path, size or time of any file that is read."""
-    with Scene.open(source, options) as scene:
+    with open_file(source, read) as scene:
         # These appear when a GIS merely looks at a file. What an .aux.xml says of the bands counts through `said`.
         files = [file for file in scene.header.files if not file.endswith((".ovr", ".aux.xml"))]
         header = scene.header
-        said = [header.nodata, header.transform, [(b.description, b.scale, b.offset) for b in header.bands]]
-    settings = {}
-    for option in fields(options):
-        value = getattr(options, option.name)
-        if option.name in FILE_SETTINGS and isinstance(value, str | os.PathLike):
-            settings[option.name] = _stamps(value)
-        elif isinstance(value, dict):
-            settings[option.name] = sorted(f"{key}={item}" for key, item in value.items())
-        elif option.name not in NOT_SETTINGS:
-            settings[option.name] = value
-    inputs = [stamp for file in files if os.path.exists(file) for stamp in _stamps(file)]  # noqa: PTH110
+        said = [header.nodata, header.grid.transform, [(b.description, b.scale, b.offset) for b in header.bands]]
+    settings = {
+        **vars(read),
+        **vars(how),
+        **vars(write),
+        "guide": how.guide[0] if len(how.guide) == 1 else how.guide or None,
+    }
+    del settings["overwrite"]
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            settings[name] = sorted(f"{key}={item}" for key, item in value.items())
+        elif name in FILE_SETTINGS:
+            settings[name] = identity(value)
+    inputs = [stamp for file in files if os.path.exists(file) for stamp in identity(file)]  # noqa: PTH110
     facts = [__version__, os.path.realpath(source) if os.path.exists(source) else source, inputs, said, settings]  # noqa: PTH110
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _stamps(location: str | os.PathLike[str]) -> list[Any]:
-    if not os.path.exists(location):  # noqa: PTH110  (unlike Path, never raises)
-        return [os.fspath(location)]
-    path = Path(location).resolve()
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 def _path(target: Path) -> Path:
@@ -126,38 +135,75 @@ class Outcome:
 _COLUMNS = [column.name for column in fields(Outcome)]
 
 
+@public
 def batch(
     sources: PathOrUrl | Iterable[PathOrUrl],
     out_dir: PathOrUrl,
     method: str = "auto",
     *,
-    progress: Callable[[int, int], None] | None = None,
+    param: Settings | None = None,
+    strength: float = 1.0,
+    weights: PathOrUrl | None = None,
+    guide: Any = None,
+    model: Any = None,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    select: Bands | None = None,
+    resolution: float | None = None,
+    mask: PathOrUrl | None = None,
+    reference: PathOrUrl | None = None,
+    aoi: Any = None,
+    aoi_crs: Any = None,
+    layers: bool = False,
+    polygons: bool = False,
+    cog: bool = False,
+    co: Settings | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    tile_size: int | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
-    **options: Any,
 ) -> list[Outcome]:
-    """Dehaze each scene into `out_dir`, going on past those that fail, and write summary.csv there.
+    """Dehaze many scenes, going on past those that fail. A rerun skips those that are finished.
 
-    A folder that is not a product stands for the scenes in it. `options` are those of `dehaze_file`.
-    Raises an `RsdehazeError` before any work if an option is wrong or two scenes would share an output.
+    Args:
+        sources: Scenes. A folder that is not a product stands for the scenes in it.
+        out_dir: Where the outputs and summary.csv go.
+        on_outcome: Called as each scene ends.
+
+    Returns:
+        What became of each scene: its row of summary.csv.
+
+    Raises:
+        RsdehazeError: Before any work, if an option is wrong or two scenes would share an output.
     """
-    parsed = Options.parse(method=method, **options)
+    given = locals()
+    read, how, write = ReadOptions.among(given), MethodOptions.among(given), WriteOptions.among(given)
+    compute = ComputeOptions.among(given)
     geotiff_path(f"{os.fspath(out_dir)}/scene.tif")
     folder, summary = Path(out_dir), Path(out_dir) / SUMMARY
     scenes = _scenes([sources] if isinstance(sources, str | os.PathLike) else sources, folder)
-    targets = {scene: None if _is_aid(scene, parsed) else folder / f"{scene_name(scene)}.tif" for scene in scenes}
+    targets = {scene: None if _is_mask(scene, read) else folder / f"{scene_name(scene)}.tif" for scene in scenes}
     _refuse_collisions(targets)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        replaceable = parsed.overwrite or not summary.is_file() or _is_summary(summary)
+        replaceable = write.overwrite or not summary.is_file() or _is_summary(summary)
     except OSError as error:
-        raise TargetError(f"cannot write to {folder}: {error.strerror}") from None
+        raise TargetError(f"cannot write to {folder}: {error.strerror}") from error
     if not replaceable:
         raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
 
     outcomes = [Outcome(without_secrets(scene), None, "unfinished", "the batch was stopped") for scene in targets]
     with cleaned_up(lambda: _write_summary(summary, outcomes)):
         for index, (scene, target) in enumerate(targets.items()):
-            outcomes[index] = _attempt(scene, target, parsed)
+            outcomes[index] = _attempt(scene, target, read, how, write, compute)
             if on_outcome:
                 on_outcome(outcomes[index])
             if progress:
@@ -176,7 +222,7 @@ def _scenes(sources: Iterable[PathOrUrl], out_dir: Path) -> list[str]:
     return list(scenes.values())
 
 
-def _is_aid(scene: str, options: Options) -> bool:
+def _is_mask(scene: str, options: ReadOptions) -> bool:
     try:
         is_the_mask = options.mask is not None and os.path.realpath(options.mask) == os.path.realpath(scene)
         return is_the_mask or is_mask_only(scene)
@@ -198,26 +244,23 @@ def _refuse_collisions(targets: dict[str, Path | None]) -> None:
                 raise TargetError(f"{source} is an input, and writing {target} would replace it; change --out-dir")
 
 
-def _attempt(scene: str, target: Path | None, parsed: Options) -> Outcome:
+def _attempt(
+    scene: str, target: Path | None, read: ReadOptions, how: MethodOptions, write: WriteOptions, compute: ComputeOptions
+) -> Outcome:
     shown = without_secrets(scene)
     if target is None:
         return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
     try:
-        wanted, record = fingerprint(scene, parsed), ResumeRecord.load(target)
-        if record and not parsed.overwrite:
+        wanted, record = fingerprint(scene, read, how, write), ResumeRecord.load(target)
+        if record and not write.overwrite:
             if record.fingerprint != wanted:
                 raise TargetError(
                     f"{target} exists, made from another source or other settings; delete it, or pass --overwrite"
                 )
             if record.complete(target):
                 return Outcome(shown, str(target), "skipped", "already finished", **record.figures)
-            parsed = replace(parsed, overwrite=True)  # the same pixels again, for the side file that was lost
-        report = dehaze_parsed(
-            scene,
-            target,
-            parsed,
-            finish=lambda draft, report: ResumeRecord.write(target, draft, wanted, _figures(report)),
-        )
+            write = replace(write, overwrite=True)  # the same pixels again, for the side file that was lost
+        report = run_file(scene, target, read, how, write, compute, finish=partial(ResumeRecord.write, target, wanted))
         return Outcome(shown, str(target), "done", "", **_figures(report))
     except Exception as error:  # whatever one scene does, the others deserve their turn
         reason = str(error) if isinstance(error, RsdehazeError) else f"{type(error).__name__}: {error}"

@@ -26,7 +26,7 @@ def names(folder):
 
 def test_an_existing_output_needs_overwrite(hazy_file, tmp_path):
     (tmp_path / "out.tif").write_text("precious")
-    with pytest.raises(TargetError, match="--overwrite"):
+    with pytest.raises(TargetError, match="overwrite=True"):
         rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif")
     assert (tmp_path / "out.tif").read_text() == "precious"
 

@@ -23,6 +23,7 @@ from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.io.area import find_area
 from rsdehaze.io.gdal import cause
 from rsdehaze.io.raster import Raster
+from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header
 from tests.support import NAMES, TRANSFORM, clear, difference, hazy, invoke, moved, read, run, veiled, write
 
@@ -127,9 +128,7 @@ numbers = st.floats() | st.floats(-200, 200) | st.floats(499_000, 503_000) | st.
     )
 )
 def test_any_area_lies_within_the_scene_or_is_refused(aoi):
-    header = Header(
-        "x", (200, 264), np.dtype("uint8"), (BandHeader(),), crs=rasterio.CRS.from_epsg(32633), transform=TRANSFORM
-    )
+    header = Header("x", Grid((200, 264), rasterio.CRS.from_epsg(32633), TRANSFORM), np.dtype("uint8"), (BandHeader(),))
     with suppress(OptionError, SourceError):
         top, left, bottom, right = find_area(aoi, None, header).window
         assert 0 <= top < bottom <= 200 and 0 <= left < right <= 264
@@ -221,9 +220,7 @@ def test_overlapping_crops_dehazed_apart_agree(tmp_path, method):
 
 
 def placed(crs, transform):
-    return Header(
-        "scene", (100, 100), np.dtype("uint16"), (BandHeader(),), crs=CRS.from_user_input(crs), transform=transform
-    )
+    return Header("scene", Grid((100, 100), CRS.from_user_input(crs), transform), np.dtype("uint16"), (BandHeader(),))
 
 
 def test_an_area_across_the_antimeridian_is_split_or_counts_on():

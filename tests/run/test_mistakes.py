@@ -27,7 +27,7 @@ def test_a_wrong_option_is_named(hazy_file, tmp_path, options, cause):
     assert list(tmp_path.iterdir()) == [hazy_file]
 
 
-@pytest.mark.parametrize("name", ["source", "reference", "mask", "guide", "weights", "sensor"])
+@pytest.mark.parametrize("name", ["source", "reference", "mask", "weights", "sensor"])
 def test_an_array_in_place_of_a_name_is_refused(hazy_file, tmp_path, name):
     with pytest.raises(rsdehaze.RsdehazeError, match=r"path or URL|name of a file|no sensor"):
         rsdehaze.dehaze_file(**{"source": hazy_file, "target": tmp_path / "out.tif", name: np.ones((2, 2))})

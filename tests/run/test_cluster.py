@@ -53,7 +53,7 @@ def test_an_active_client_runs_files_and_arrays(cluster, hazy_file, tmp_path):
 
 
 def test_an_unreachable_scheduler_gives_one_line_and_no_output(hazy_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("rsdehaze.pipeline.schedulers.CONNECT_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("rsdehaze.scheduler.CONNECT_TIMEOUT_S", 0.5)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         result = invoke(

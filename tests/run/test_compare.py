@@ -133,7 +133,7 @@ def test_one_band_does_not_stand_in_for_two(tmp_path, clear_file):
 
 def test_haze_that_looks_like_the_sentinel_2_offset_is_not_guessed_at(tmp_path):
     files = [write(tmp_path / f"{rise}.tif", clear() + rise, scale=None) for rise in (1000, 0)]
-    with pytest.raises(RsdehazeError, match="--offset 0"):
+    with pytest.raises(RsdehazeError, match="offset=0"):
         compare(*files)
     assert compare(*files, offset=0, metrics="psnr")["psnr"] == pytest.approx(20)
 

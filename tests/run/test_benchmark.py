@@ -24,6 +24,7 @@ class NeedsInfrared(BandwiseDarkChannel):
 
 @dataclass(frozen=True)
 class NeedsGuide(BandwiseDarkChannel):
+    min_guides = 1
     takes = ("guide",)
 
     def check(self, header, bands, options):

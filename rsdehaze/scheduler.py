@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from rsdehaze.errors import ClusterError
-from rsdehaze.options import Options
+from rsdehaze.options import ComputeOptions
 from tiling.cluster import active_client, stream_on
 from tiling.schedule import default_workers, stream
 
@@ -25,7 +25,7 @@ class Scheduler:
 
 
 @contextmanager
-def scheduler_for(options: Options) -> Iterator[Scheduler]:
+def connect(options: ComputeOptions) -> Iterator[Scheduler]:
     threads = options.workers or default_workers()
     client = active_client() if options.scheduler is None else _connect(options.scheduler)
     if client is None:
@@ -44,7 +44,7 @@ def _connect(address: str) -> Any:
     try:
         return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
-        raise ClusterError(f"cannot reach a dask scheduler at {address}: {error}") from None
+        raise ClusterError(f"cannot reach a dask scheduler at {address}: {error}") from error
 
 
 def _stream_or_explain(client: Any, function: Any, items: Any, consume: Any, progress: Any = None) -> None:
@@ -54,13 +54,13 @@ def _stream_or_explain(client: Any, function: Any, items: Any, consume: Any, pro
     address = client.scheduler.address
     try:
         stream_on(client, function, items, consume, progress)
-    except TimeoutError:
-        raise ClusterError(f"the cluster at {address} has no workers") from None
-    except KilledWorker:
+    except TimeoutError as error:
+        raise ClusterError(f"the cluster at {address} has no workers") from error
+    except KilledWorker as error:
         raise ClusterError(
             f"workers at {address} keep dying on one tile; give them more memory or lower --tile-size"
-        ) from None
-    except (CancelledError, CommClosedError):
-        raise ClusterError(f"lost the scheduler at {address}") from None
+        ) from error
+    except (CancelledError, CommClosedError) as error:
+        raise ClusterError(f"lost the scheduler at {address}") from error
     except ModuleNotFoundError as error:
-        raise ClusterError(f"a worker at {address} lacks {error.name}; install rsdehaze on every worker") from None
+        raise ClusterError(f"a worker at {address} lacks {error.name}; install rsdehaze on every worker") from error

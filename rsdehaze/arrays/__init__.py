@@ -1,1 +1,0 @@
-"""xarray and NumPy in, the same out."""

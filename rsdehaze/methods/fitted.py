@@ -1,0 +1,183 @@
+"""A method fitted to a scene, and the tile function that every interface runs."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.haze import Haze
+from rsdehaze.ops.cells import CELL, quantiles
+from rsdehaze.ops.device import tile_settings
+from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards
+from rsdehaze.options import MethodOptions
+from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.scene import Scene
+from rsdehaze.scene.validity import Block
+from rsdehaze.version import __version__
+from tiling.grid import Tile, Window
+
+log = logging.getLogger(__name__)
+
+# Below the first pixel size a window is smaller than a building; from the second it spans a street block.
+PIXEL_SIZE_RANGE_M = (0.15, 1.5)
+SCENE_QUANTILE = 0.2
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A tile's result. `block`, `patch` and `haze` cover the padded window; `values` and `inside` the core."""
+
+    tile: Tile
+    block: Block
+    patch: Patch
+    values: Tensor
+    haze: Haze | None
+    inside: np.ndarray | None = None
+    """The pixels within the area of interest, unless all are."""
+
+    def only(self, inside: np.ndarray | None) -> "Restored":
+        """With the pixels outside an area marked invalid, so that layers and the report leave them out."""
+        if inside is None:
+            return self
+        patch = self.patch
+        valid = torch.ones_like(patch.values, dtype=torch.bool) if patch.valid is None else patch.valid.clone()
+        valid[:, *self.tile.inner.slices] &= to_device(inside, valid.device)
+        return replace(self, patch=replace(patch, valid=valid), inside=inside)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Everything that is decided once for a scene. It pickles, so that tiles can run on a cluster."""
+
+    scene: Scene
+    method: Method
+    options: MethodOptions
+    restorer: Restorer
+    guides: Sequence[Scene] = ()
+    haze_estimator: Restorer | None = None
+    """Maps the haze for the report, when the method itself does not."""
+
+    @classmethod
+    def of(
+        cls,
+        scene: Scene,
+        sample: list[Block],
+        method: Method,
+        options: MethodOptions,
+        guides: Sequence[Scene] = (),
+        with_haze: bool = False,
+    ) -> "Fitted":
+        """Fit `method` to a surveyed scene. `guides` are on its grid, and `with_haze` asks for a map of the haze."""
+        if not sample:
+            return cls(scene, method, options, Restorer(Patch.image))
+        log.info("%s: fitting %s to %d windows", scene.name, method.name, len(sample))
+        with tile_settings():
+            patches = [Patch.of(block, scene.radiometry, guides=guides) for block in sample]
+            survey, estimator = Survey(scene.header, scene.radiometry, patches, options), None
+            restorer = method.prepare(survey)
+            if method.coarse:
+                restorer = smooth_by_metres(restorer, survey)
+            elif with_haze:
+                from rsdehaze.methods.dcp import BandwiseDarkChannel
+
+                estimator = BandwiseDarkChannel().prepare(survey)
+        return cls(scene, method, options, restorer, guides, estimator)
+
+    def tile(self, core: Window) -> Tile:
+        halo = max(self.restorer.halo, self.haze_estimator.halo if self.haze_estimator else 0)
+        return Tile.around(core, self.scene.grid.shape, halo, int(np.lcm(self.restorer.align, CELL)))
+
+    def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
+        """Restore the core of a tile, given its padded window. Call through `device_queue`."""
+        header, radiometry, strength = self.scene.header, self.scene.radiometry, self.options.strength
+        patch = Patch.of(block, radiometry, device, self.guides)
+        haze: Any = None
+        if block.valid is not None and not block.valid.any():
+            correct = _unchanged
+        elif isinstance(result := self.restorer.function(patch), Haze):
+            haze, black = result, patch.tensor(radiometry.black)
+            correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
+        else:
+            correct = towards(result, strength, *patch.scaling())
+            haze = self.haze_estimator and self.haze_estimator.function(patch)
+        values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)
+        return Restored(tile, block, patch, values, haze)
+
+    def stored(self, restored: Restored) -> np.ndarray:
+        """The core's values in the scene's own type."""
+        original = restored.block.values[:, *restored.tile.inner.slices]
+        return to_stored(restored.values, original, self.scene.header.nodata)
+
+    def describe(self) -> dict[str, Any]:
+        """The method's part of the report's settings."""
+        return {
+            "method": self.method.name,
+            "requested_method": self.options.method,
+            "radiometric": self.method.radiometric,
+            "parameters": asdict(self.method),
+            "strength": self.options.strength,
+            "weights": self.restorer.facts.get("weights"),
+        }
+
+    def tags(self) -> dict[str, str]:
+        """The tags of an output, which takes on the level of the guide that it was matched to."""
+        taken = self.scene.radiometry
+        if self.guides and self.guides[0].radiometry.level != taken.level:
+            taken = self.guides[0].radiometry
+        inherited, level = self.scene.header.tags.get("", {}), taken.level if taken.level_certain else None
+        return with_provenance(inherited, self.method, self.options, self.restorer.facts.get("weights"), level)
+
+
+def with_provenance(
+    inherited: Mapping[Any, Any], method: Method, options: MethodOptions, weights: str | None, level: str | None
+) -> dict[Any, Any]:
+    """An input's tags or attributes, with those of this run in place of any earlier run's."""
+    ours = {
+        "RSDEHAZE_VERSION": __version__,
+        "RSDEHAZE_METHOD": method.name,
+        "RSDEHAZE_PARAMETERS": json.dumps({**asdict(method), "strength": options.strength}),
+        "RSDEHAZE_WEIGHTS": weights,
+        LEVEL_TAG: method.radiometric and level,
+    }
+    kept = {name: value for name, value in inherited.items() if not str(name).startswith("RSDEHAZE_")}
+    return kept | {name: value for name, value in ours.items() if value}
+
+
+def _unchanged(stored: Tensor, _strip: Window, /) -> Tensor:
+    return stored
+
+
+def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:
+    """Hold local haze down to what most of the scene shows, the more so the finer its pixels.
+
+    Haze is smooth over metres, not pixels: in very fine imagery one white roof fills a method's whole view.
+    """
+    size, (finest, coarsest) = survey.header.grid.pixel_size_m, PIXEL_SIZE_RANGE_M
+    if size is None or size >= coarsest:
+        return restorer
+
+    def measured(patch: Patch) -> Tensor:
+        haze = restorer.function(patch)
+        assert isinstance(haze, Haze)
+        return torch.cat([haze.amount, haze.weight])
+
+    amount, weight = survey.gather(measured)
+    usual = float(quantiles(amount, weight > 0, (SCENE_QUANTILE,)))
+    trust = max(0.0, (size - finest) / (coarsest - finest))
+    return replace(restorer, function=partial(_limited, restorer.function, usual, trust))
+
+
+def _limited(estimate: Callable[[Patch], Haze | Tensor], usual: float, trust: float, patch: Patch) -> Haze:
+    haze = estimate(patch)
+    assert isinstance(haze, Haze)
+    amount = haze.amount.clamp_min(1e-6)
+    allowed = torch.minimum(amount, 1.5 * usual + trust * amount)
+    # Scaling acts on the gain, 1 / t - 1.
+    return replace(haze.scaled(allowed * (1 - amount) / (amount * (1 - allowed))), opacity=haze.opacity * trust**0.25)

@@ -1,1 +1,0 @@
-"""The two passes of a run: survey a scene, then restore it tile by tile."""
