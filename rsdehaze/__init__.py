@@ -18,7 +18,7 @@ from rsdehaze.errors import (
 from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
-    from rsdehaze.api import dehaze, dehaze_file, estimate_haze, info, open_scene
+    from rsdehaze.api import composite, dehaze, dehaze_file, estimate_haze, info, open_scene, open_series
     from rsdehaze.batches import batch
     from rsdehaze.demo import landscape
     from rsdehaze.evaluation.benchmark import benchmark
@@ -26,12 +26,16 @@ if TYPE_CHECKING:
     from rsdehaze.evaluation.detections import detections
     from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
     from rsdehaze.methods.haze import Haze
+    from rsdehaze.mosaics import mosaic
+    from rsdehaze.rendering import render
     from rsdehaze.report.document import Report
     from rsdehaze.simulation.simulate import simulate
     from rsdehaze.training.run import train
 
 _MODULES = {
-    "api": "dehaze dehaze_file estimate_haze info open_scene",
+    "api": "composite dehaze dehaze_file estimate_haze info open_scene open_series",
+    "mosaics": "mosaic",
+    "rendering": "render",
     "batches": "batch",
     "demo": "landscape",
     "evaluation.benchmark": "benchmark",
@@ -44,9 +48,37 @@ _MODULES = {
     "training.run": "train",
 }
 __all__ = [
-    "ClusterError", "Haze", "Method", "MethodError", "OptionError", "Patch", "RadiometryError", "Report", "Restorer",
-    "RsdehazeError", "SourceError", "Survey", "TargetError", "__version__", "batch", "benchmark", "compare", "dehaze",
-    "dehaze_file", "detections", "estimate_haze", "info", "landscape", "open_scene", "parameter", "simulate", "train",
+    "ClusterError",
+    "Haze",
+    "Method",
+    "MethodError",
+    "OptionError",
+    "Patch",
+    "RadiometryError",
+    "Report",
+    "Restorer",
+    "RsdehazeError",
+    "SourceError",
+    "Survey",
+    "TargetError",
+    "__version__",
+    "batch",
+    "benchmark",
+    "compare",
+    "composite",
+    "dehaze",
+    "dehaze_file",
+    "detections",
+    "estimate_haze",
+    "info",
+    "landscape",
+    "mosaic",
+    "open_scene",
+    "open_series",
+    "parameter",
+    "render",
+    "simulate",
+    "train",
 ]  # fmt: skip
 
 

@@ -1,9 +1,11 @@
 """The functions that dehaze files and arrays. Each imports what it needs when it is called."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rsdehaze.io.opening import open_file
+from rsdehaze.io.products.find import scenes_among
 from rsdehaze.io.staging import geotiff_path
 from rsdehaze.keywords import public
 from rsdehaze.options import (
@@ -22,6 +24,7 @@ from rsdehaze.options import (
 )
 from rsdehaze.report.document import Report
 from rsdehaze.run import area_of_interest, run_file
+from rsdehaze.series.dates import announce, at_level, common_level, dated, require_comparable, vote
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,6 +43,8 @@ def dehaze_file(
     weights: PathOrUrl | None = None,
     guide: Any = None,
     model: Any = None,
+    neighbours: int | None = None,
+    fill: bool = False,
     sensor: str | None = None,
     bands: Bands | None = None,
     level: Level | None = None,
@@ -147,6 +152,54 @@ def open_scene(
 
 
 @public
+def open_series(
+    sources: PathOrUrl | Iterable[PathOrUrl],
+    *,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Numbers | None = None,
+    offset: Numbers | None = None,
+    nodata: float | None = None,
+    select: Bands | None = None,
+    resolution: float | None = None,
+    mask: PathOrUrl | None = None,
+    aoi: Any = None,
+    aoi_crs: Any = None,
+    tile_size: int | None = None,
+) -> "xr.DataArray":
+    """Open the dates of a place as one lazy cube. Only a sample of each is read, to settle its scaling.
+
+    Args:
+        sources: Files or products, or folders of them. Dates come from their metadata, tags or names.
+        tile_size: The side of a chunk in pixels.
+
+    Returns:
+        A (time, band, y, x) array of float32 on the grid of the earliest scene, in the bands that all dates have.
+        It holds reflectance, or counts if the scale is unknown, and NaN where a pixel is invalid.
+    """
+    options, scenes = ReadOptions.among(locals()), []
+    from dask.base import tokenize
+
+    from rsdehaze.io.lazy_scene import lazy_series
+
+    for source in scenes_among(sources):
+        with open_file(source, options) as scene:
+            dated(scene)
+            scenes.append(scene.survey()[0])
+    common = common_level([vote(scene) for scene in scenes])
+    scenes = sorted((at_level(scene, common) for scene in scenes), key=dated)
+    for scene in scenes:
+        require_comparable(scenes[0], scene)
+    announce(scenes)
+    area = area_of_interest(aoi, aoi_crs, scenes[0].header)
+    token = tokenize(
+        [identity((scene.name, *scene.header.files)) for scene in scenes], asdict(options), area, tile_size
+    )
+    return lazy_series(scenes, area, checked("tile_size", tile_size), token)
+
+
+@public
 def dehaze(
     data: Data,
     method: str = "auto",
@@ -156,6 +209,8 @@ def dehaze(
     weights: PathOrUrl | None = None,
     guide: Any = None,
     model: Any = None,
+    neighbours: int | None = None,
+    fill: bool = False,
     sensor: str | None = None,
     bands: Bands | None = None,
     level: Level | None = None,
@@ -166,7 +221,7 @@ def dehaze(
     device: str = "auto",
     workers: int | None = None,
 ) -> Data:
-    """Dehaze an array. Dask-backed data stays lazy. Each date gets its own haze, and all share one level.
+    """Dehaze an array. Dask-backed data stays lazy. The dates of a cube help to measure each other's haze.
 
     Args:
         data: A DataArray, a Dataset with a variable for each band, or a NumPy or dask array.
@@ -192,6 +247,8 @@ def estimate_haze(
     weights: PathOrUrl | None = None,
     guide: Any = None,
     model: Any = None,
+    neighbours: int | None = None,
+    fill: bool = False,
     sensor: str | None = None,
     bands: Bands | None = None,
     level: Level | None = None,
@@ -211,9 +268,42 @@ def estimate_haze(
 
     Returns:
         `haze_amount`, `uncertainty`, `class` and `transmission`; and `usable`, which is true where a pixel is valid
-        and either clear or recoverable.
+        and the ground shows: clear or corrected, not cloud, shadow or filled.
     """
     given = dict(locals())
     from rsdehaze.arrays import haze_layers
 
     return haze_layers(given)
+
+
+@public
+def composite(
+    data: Data,
+    *,
+    strength: float = 1.0,
+    weights: PathOrUrl | None = None,
+    sensor: str | None = None,
+    bands: Bands | None = None,
+    level: Level | None = None,
+    scale: Any = None,
+    offset: Any = None,
+    nodata: float | None = None,
+    tile_size: int | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+) -> Data:
+    """Make one cloud-free image from the dates of a cube, as `mosaic` does from files. Dask-backed data stays lazy.
+
+    Args:
+        data: A cube with a time dimension, in any form that `dehaze` takes. If several dates are clear, the first wins.
+        scale: As for `dehaze`.
+        offset: As for `dehaze`.
+
+    Returns:
+        The first date's array with the composite in its spectral bands, and without its time. In xarray, the
+        coordinate `source` is the position of each pixel's date (-1 for none), and `source_class` its class there.
+    """
+    given = dict(locals())
+    from rsdehaze.arrays import composed
+
+    return composed(given)

@@ -3,17 +3,22 @@
 import hashlib
 import json
 import os
+import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, fields, replace
+from datetime import datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from rsdehaze.errors import RsdehazeError, SourceError, TargetError
+from rsdehaze.errors import OptionError, RsdehazeError, SourceError, TargetError
 from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.opening import open_file
-from rsdehaze.io.products.find import is_mask_only, scene_name, scenes_in
+from rsdehaze.io.products.find import is_mask_only, list_scenes, scene_name
+from rsdehaze.io.regrid import overlaps
 from rsdehaze.io.staging import geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table
 from rsdehaze.keywords import public
@@ -28,14 +33,20 @@ from rsdehaze.options import (
     ReadOptions,
     Settings,
     WriteOptions,
+    checked,
     identity,
 )
 from rsdehaze.report.document import Report
 from rsdehaze.run import run_file
+from rsdehaze.scene.header import Header
+from rsdehaze.series.dates import DEFAULT_NEIGHBOURS, dated
 from rsdehaze.stopping import cleaned_up
 from rsdehaze.version import __version__
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from rsdehaze.series.guides import GuideCache
+
+FORMAT_VERSION = 2
 FOLDER = ".rsdehaze"
 FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
 
@@ -51,6 +62,8 @@ class ResumeRecord:
     side_files: list[str]
     figures: dict[str, Any]
     format_version: int = FORMAT_VERSION
+    version: str = "0.1.0"
+    """The release that made the output. Only 0.1.0 wrote format 1, which does not say."""
 
     @classmethod
     def load(cls, target: Path) -> "ResumeRecord | None":
@@ -62,7 +75,7 @@ class ResumeRecord:
             )
         except (OSError, ValueError, TypeError):
             return None
-        return record if same and record.format_version == FORMAT_VERSION else None
+        return record if same and record.format_version <= FORMAT_VERSION else None
 
     @classmethod
     def write(cls, target: Path, fingerprint: str, draft: Path, report: Report) -> None:
@@ -70,7 +83,15 @@ class ResumeRecord:
         try:
             status, path = draft.stat(), _path(target)
             side_files = [file.name for file in sidecars(draft) if file.exists()]
-            record = cls(fingerprint, status.st_size, status.st_mtime_ns, _digest(draft), side_files, _figures(report))
+            record = cls(
+                fingerprint,
+                status.st_size,
+                status.st_mtime_ns,
+                _digest(draft),
+                side_files,
+                _figures(report),
+                version=__version__,
+            )
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(asdict(record)), "utf-8")  # one cut short reads as none
         except OSError as error:
@@ -80,7 +101,9 @@ class ResumeRecord:
         return all(target.with_name(name).exists() for name in self.side_files)
 
 
-def fingerprint(source: str, read: ReadOptions, how: MethodOptions, write: WriteOptions) -> str:
+def fingerprint(
+    source: str, read: ReadOptions, how: MethodOptions, write: WriteOptions, series: bool, version: str
+) -> str:
     """Changes with the version, the settings, and the path, size or time of any file that is read."""
     with open_file(source, read) as scene:
         # These appear when a GIS merely looks at a file. What an .aux.xml says of the bands counts through `said`.
@@ -94,13 +117,16 @@ def fingerprint(source: str, read: ReadOptions, how: MethodOptions, write: Write
         "guide": how.guide[0] if len(how.guide) == 1 else how.guide or None,
     }
     del settings["overwrite"]
+    # Options that came later count only when they are used, so that earlier records still match.
+    later = {"neighbours": settings.pop("neighbours"), "fill": settings.pop("fill") or None, "series": series or None}
+    settings |= {name: value for name, value in later.items() if value is not None}
     for name, value in settings.items():
         if isinstance(value, dict):
             settings[name] = sorted(f"{key}={item}" for key, item in value.items())
         elif name in FILE_SETTINGS:
             settings[name] = identity(value)
     inputs = [stamp for file in files if os.path.exists(file) for stamp in identity(file)]  # noqa: PTH110
-    facts = [__version__, os.path.realpath(source) if os.path.exists(source) else source, inputs, said, settings]  # noqa: PTH110
+    facts = [version, os.path.realpath(source) if os.path.exists(source) else source, inputs, said, settings]  # noqa: PTH110
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
 
 
@@ -130,6 +156,7 @@ class Outcome:
     hazy_fraction: float | None = None
     opaque_cloud_fraction: float | None = None
     seconds: float | None = None
+    shadow_fraction: float | None = None
 
 
 _COLUMNS = [column.name for column in fields(Outcome)]
@@ -146,6 +173,9 @@ def batch(
     weights: PathOrUrl | None = None,
     guide: Any = None,
     model: Any = None,
+    series: bool = False,
+    neighbours: int | None = None,
+    fill: bool = False,
     sensor: str | None = None,
     bands: Bands | None = None,
     level: Level | None = None,
@@ -176,6 +206,7 @@ def batch(
     Args:
         sources: Scenes. A folder that is not a product stands for the scenes in it.
         out_dir: Where the outputs and summary.csv go.
+        series: Guide each scene by those nearest in time that overlap it.
         on_outcome: Called as each scene ends.
 
     Returns:
@@ -186,10 +217,12 @@ def batch(
     """
     given = locals()
     read, how, write = ReadOptions.among(given), MethodOptions.among(given), WriteOptions.among(given)
-    compute = ComputeOptions.among(given)
+    compute, series = ComputeOptions.among(given), checked("series", series)
+    if not (series or how.guide) and (how.fill or how.neighbours):
+        raise OptionError("--fill and --neighbours need other dates; pass --series")
     geotiff_path(f"{os.fspath(out_dir)}/scene.tif")
     folder, summary = Path(out_dir), Path(out_dir) / SUMMARY
-    scenes = _scenes([sources] if isinstance(sources, str | os.PathLike) else sources, folder)
+    scenes = list_scenes(sources, folder)
     targets = {scene: None if _is_mask(scene, read) else folder / f"{scene_name(scene)}.tif" for scene in scenes}
     _refuse_collisions(targets)
     try:
@@ -201,25 +234,55 @@ def batch(
         raise TargetError(f"{summary} exists and is not a batch's summary; move it, or pass --overwrite")
 
     outcomes = [Outcome(without_secrets(scene), None, "unfinished", "the batch was stopped") for scene in targets]
-    with cleaned_up(lambda: _write_summary(summary, outcomes)):
-        for index, (scene, target) in enumerate(targets.items()):
-            outcomes[index] = _attempt(scene, target, read, how, write, compute)
+    with cleaned_up(lambda: _write_summary(summary, outcomes)), ExitStack() as stack:
+        order, others = list(targets), None
+        if series:
+            from rsdehaze.series.guides import GuideCache
+
+            scratch = tempfile.TemporaryDirectory(prefix="rsdehaze-")
+            stack.enter_context(cleaned_up(scratch.cleanup))
+            others = _Series(
+                [scene for scene, target in targets.items() if target], read, how, GuideCache(Path(scratch.name))
+            )
+            order.sort(key=lambda scene: others.times.get(scene, datetime.min))
+        rows = {scene: row for row, scene in enumerate(targets)}
+        for done, scene in enumerate(order, 1):
+            outcomes[rows[scene]] = _attempt(scene, targets[scene], read, how, write, compute, others)
             if on_outcome:
-                on_outcome(outcomes[index])
+                on_outcome(outcomes[rows[scene]])
             if progress:
-                progress(index + 1, len(targets))
+                progress(done, len(targets))
     return outcomes
 
 
-def _scenes(sources: Iterable[PathOrUrl], out_dir: Path) -> list[str]:
-    scenes: dict[tuple[str, str], str] = {}
-    for source in (os.fspath(source) for source in sources):
-        inside = scenes_in(Path(source), out_dir) if os.path.isdir(source) else []  # noqa: PTH112
-        for scene in inside or [source]:  # a folder with none fails in its turn
-            scenes.setdefault((os.path.realpath(scene), scene_name(scene)), scene)
-    if not scenes:
-        raise SourceError("a batch needs at least one source")
-    return list(scenes.values())
+class _Series:
+    """The dates of a batch. A scene that cannot be read or dated guides no other, and fails in its turn."""
+
+    def __init__(self, sources: list[str], read: ReadOptions, how: MethodOptions, cache: "GuideCache") -> None:
+        self.cache, self._read, self._how = cache, read, how
+        self.times: dict[str, datetime] = {}
+        self._headers: dict[str, Header] = {}
+        for source in sources:
+            with suppress(RsdehazeError), open_file(source, read) as scene:
+                self.times[source], self._headers[source] = dated(scene), scene.header
+
+    def guided(self, source: str) -> MethodOptions:
+        """The options for one scene, with its neighbours as guides."""
+        with open_file(source, self._read) as scene:
+            time, header = dated(scene), scene.header
+        others = sorted(
+            self.times.keys() - {source}, key=lambda other: (abs(self.times[other] - time), self.times[other], other)
+        )
+        overlapping = (other for other in others if _overlap(self._headers[other], header))
+        guides = list(islice(overlapping, DEFAULT_NEIGHBOURS if self._how.neighbours is None else self._how.neighbours))
+        self.cache.keep_only([self._headers[one].name for one in (source, *guides)])
+        return replace(self._how, guide=(*self._how.guide, *guides))
+
+
+def _overlap(first: Header, second: Header) -> bool:
+    with suppress(SourceError):
+        return overlaps(first, second)
+    return False
 
 
 def _is_mask(scene: str, options: ReadOptions) -> bool:
@@ -245,22 +308,33 @@ def _refuse_collisions(targets: dict[str, Path | None]) -> None:
 
 
 def _attempt(
-    scene: str, target: Path | None, read: ReadOptions, how: MethodOptions, write: WriteOptions, compute: ComputeOptions
+    scene: str,
+    target: Path | None,
+    read: ReadOptions,
+    how: MethodOptions,
+    write: WriteOptions,
+    compute: ComputeOptions,
+    series: _Series | None,
 ) -> Outcome:
     shown = without_secrets(scene)
     if target is None:
         return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
     try:
-        wanted, record = fingerprint(scene, read, how, write), ResumeRecord.load(target)
+        record = ResumeRecord.load(target)
+        wanted = partial(fingerprint, scene, read, how, write, series is not None)
         if record and not write.overwrite:
-            if record.fingerprint != wanted:
+            if record.fingerprint != wanted(record.version):
                 raise TargetError(
                     f"{target} exists, made from another source or other settings; delete it, or pass --overwrite"
                 )
             if record.complete(target):
-                return Outcome(shown, str(target), "skipped", "already finished", **record.figures)
+                message = "already finished" + f" by rsdehaze {record.version}" * (record.version != __version__)
+                return Outcome(shown, str(target), "skipped", message, **record.figures)
             write = replace(write, overwrite=True)  # the same pixels again, for the side file that was lost
-        report = run_file(scene, target, read, how, write, compute, finish=partial(ResumeRecord.write, target, wanted))
+        finish, cache = partial(ResumeRecord.write, target, wanted(__version__)), series.cache if series else None
+        report = run_file(
+            scene, target, read, series.guided(scene) if series else how, write, compute, None, finish, cache
+        )
         return Outcome(shown, str(target), "done", "", **_figures(report))
     except Exception as error:  # whatever one scene does, the others deserve their turn
         reason = str(error) if isinstance(error, RsdehazeError) else f"{type(error).__name__}: {error}"
@@ -275,6 +349,7 @@ def _figures(report: Report) -> dict[str, Any]:
         "mean_haze": haze["mean_amount"],
         "hazy_fraction": haze["corrected_fraction"],
         "opaque_cloud_fraction": haze["opaque_cloud_fraction"],
+        "shadow_fraction": haze["shadow_fraction"],
         "seconds": report["timings"]["total_s"],
     }
 

@@ -20,6 +20,7 @@ Settings = Mapping[str, Any] | Sequence[str]
 """A mapping, or texts of the form NAME=VALUE."""
 MAX_STRENGTH = 2.0
 MAX_WORKERS = 256
+MAX_NEIGHBOURS = 64
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class MethodOptions(_Record):
     """Other scenes of the same ground, as paths or arrays."""
     model: Any = None
     """The path of an ONNX file, or a torch module."""
+    neighbours: int | None = None
+    """How many other dates to use at most. None is the usual number."""
+    fill: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,7 +168,7 @@ def _switch(value: Any) -> bool:
 _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(("weights", "mask", "reference"), (_path, "the name of a file")),
     **dict.fromkeys(("layers", "polygons", "cog", "overwrite", "report"), (_switch, "True or False")),
-    **dict.fromkeys(("fine_tune", "resume", "patchy", "keep_cloud"), (_switch, "True or False")),
+    **dict.fromkeys(("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series"), (_switch, "True or False")),
     "guide": (lambda value: tuple(value) if isinstance(value, list | tuple) else (value,), ""),
     "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),
@@ -174,6 +178,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "level": (lambda value: LEVELS[LEVELS.index(str(value).lower())], f"one of {', '.join(LEVELS)}"),
     "scale": (lambda value: _numbers(value, 1e-30), "one positive number, or one per band"),
     "offset": (lambda value: _numbers(value, -1e30), "one number, or one per band"),
+    "neighbours": (lambda value: int(_within(value, 0, MAX_NEIGHBOURS)), f"a number from 0 to {MAX_NEIGHBOURS}"),
     "nodata": (float, "a number"),
     "seed": (lambda value: int(_within(value, 0, math.inf)), "a number that is not negative"),
     "select": (lambda value: _items(value) or ("",), "a list of band names or positions"),

@@ -23,12 +23,14 @@ from rsdehaze.report.document import FORMAT_VERSION, Report
 from rsdehaze.scene.header import Header, default_tile_size
 from rsdehaze.scene.validity import Block
 from rsdehaze.scheduler import connect
+from rsdehaze.series.dates import nearest_guides
 from rsdehaze.version import __version__
 from tiling.grid import Tile, Window, split
 
 if TYPE_CHECKING:
     from rsdehaze.io.area import Area
     from rsdehaze.methods.fitted import Fitted, Restored
+    from rsdehaze.series.guides import GuideCache
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +44,12 @@ def run_file(
     compute: ComputeOptions,
     progress: Progress | None = None,
     finish: Callable[[Path, Report], None] | None = None,
+    cache: "GuideCache | None" = None,
 ) -> Report:
     """Dehaze a file into a file. `finish(draft, report)` is called just before the outputs move into place."""
     started = time.perf_counter()
+    if (how.fill or how.neighbours) and not (how.guide or cache):
+        raise OptionError("--fill and --neighbours need other dates; pass --guide")
     with ExitStack() as stack:
         # Open every input, and claim the target.
         scene = stack.enter_context(open_file(source, read))
@@ -59,26 +64,30 @@ def run_file(
         # Survey, and fit.
         with ThreadPoolExecutor(1) as background:
             survey = background.submit(scene.survey, compute.workers)
-            from rsdehaze.methods.fitted import Fitted
             from rsdehaze.methods.registry import choose_method
             from rsdehaze.ops.device import choose_device
             from rsdehaze.report.gather import Recorder, Tally
+            from rsdehaze.series.guides import GuideCache, fit
             from rsdehaze.sinks import Sink, file_sinks
 
             method = choose_method(how, scene, needs_haze=write.layers or write.polygons)
             # On a cluster each worker chooses among its own devices.
             device = compute.device if scheduler.address else str(choose_device(compute.device))
-            scene, sample = survey.result()
-        guides = [like(guide.survey(compute.workers)[0], scene) for guide in guides]
+            guides = nearest_guides(scene, guides, how.neighbours) if method.uses_dates(how) else guides
+        cache = cache or GuideCache()
+        guides = [cache.surveyed(guide, compute.workers) for guide in guides]
+        fitted = fit(*survey.result(), guides, method, how, cache, compute.workers, with_haze=write.report)
+        scene = fitted.scene
         reference = like(references[0].survey(compute.workers)[0], scene) if references else None
-        fitted = Fitted.of(scene, sample, method, how, guides, with_haze=write.report)
-        del survey, sample
+        del survey
         surveyed = time.perf_counter()
 
         # Restore.
         region = area.window if area else Window.whole(scene.grid.shape)
         header = area.cropped(scene.output_header()) if area else scene.output_header()
-        size = compute.tile_size or default_tile_size(header, method.coarse, write.layers, bool(reference))
+        size = compute.tile_size or default_tile_size(
+            header, method.coarse, write.layers or how.fill, bool(reference or guides)
+        )
         layout = Layout.choose(header, size, write.co, scheduler.threads, write.cog)
         cores = list(split(region, (layout.tile_size, layout.tile_size)))
         log.info("%s: restoring %d tiles on %s", scene.name, len(cores), device)
@@ -113,7 +122,7 @@ def run_file(
                 "workers": scheduler.threads,
                 "creation_options": layout.final or layout.options,
             },
-            "scene": header.describe() | radiometry.describe(),
+            "scene": replace(scene, header=header, settled=radiometry).describe(),
             "survey": dict(fitted.restorer.facts),
             "haze": tally.haze(),
             "metrics": tally.metrics(),

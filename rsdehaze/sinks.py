@@ -20,13 +20,12 @@ from rsdehaze.options import WriteOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.scene import Source
-from rsdehaze.scene.validity import clipped
+from rsdehaze.scene.validity import CLASS_MEANINGS, CLOUD, CORRECTED, FILLED, clipped
 from tiling.grid import Window
 
 if TYPE_CHECKING:
     from rsdehaze.io.area import Area
 
-CLASS_MEANINGS = "0 clear, 1 corrected, 2 too thick to recover"
 # Finer than any estimate; dropping the rest makes the file of layers several times smaller.
 LAYER_STEP = 2.0**-14
 
@@ -86,12 +85,15 @@ def layers(restored: Restored) -> np.ndarray:
     if haze is None:
         return np.full((len(layer_names(patch.radiometry.bands)), *inner.shape), np.nan, "float32")
     uncertainty = torch.full_like(haze.opacity, torch.nan) if haze.uncertainty is None else haze.uncertainty
-    result = Spread(torch.cat([haze.amount, uncertainty, haze.classes > 0, haze.transmission])).over(inner)
-    # A pixel is clear only if no corrected cell reaches it, so that clear pixels are the unchanged ones.
+    classes = haze.classes
+    result = Spread(torch.cat([haze.amount, uncertainty, classes == CORRECTED, haze.transmission])).over(inner)
+    # A pixel is clear only if no corrected or filled cell reaches it, so that clear pixels are the unchanged ones.
     touched = (result[2] > 0).float()
-    nearest = haze.classes[0].repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[inner.slices]
+    if haze.filled is not None:
+        touched.masked_fill_(Spread(haze.filled).over(inner)[0] > 0, FILLED)
+    nearest = classes[0].byte().repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[inner.slices]
     result.div_(LAYER_STEP).round_().mul_(LAYER_STEP)
-    result[2] = torch.maximum(touched, nearest)
+    result[2] = torch.where(nearest >= CLOUD, nearest, touched)
     if patch.valid is not None:
         result.masked_fill_(~patch.valid[:, *inner.slices][patch.spectral].any(0), torch.nan)
     return result.cpu().numpy()

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import xarray as xr
 from click.testing import CliRunner
 from rasterio.transform import Affine
+from scipy.ndimage import gaussian_filter
 
 import rsdehaze
 from rsdehaze.cli import cli
@@ -118,3 +120,20 @@ def fitted(source, **options):
 
 def tiles(shape, size, halo=0, align=1):
     return [Tile.around(core, shape, halo, align) for core in split(Window.whole(shape), (size, size))]
+
+
+def clouded(ground, radius=45):
+    """Under one round cumulus, with its shadow beside it; and the pixels that are surely hidden or shaded."""
+    rows, columns = np.indices(ground.shape[1:])
+    cloud, shadow = (((radius - np.hypot(rows - 128, columns - x)) / 14).clip(0, 1) for x in (100, 205))
+    shaded = ground * (1 - shadow * np.array([0.55, 0.62, 0.68, 0.75])[:, None, None])
+    lumps = gaussian_filter(np.random.default_rng(0).normal(0, 1, ground.shape[1:]), 4)
+    top = 6500 * (1 + 0.08 * lumps / lumps.std())
+    return (shaded * (1 - cloud) + top * cloud).clip(1).astype("uint16"), (cloud == 1) | (
+        (shadow == 1) & (ground[3] > 1500)
+    )
+
+
+def cube(*dates, names=NAMES):
+    times = np.datetime64("2024-05-01", "ns") + np.arange(len(dates)) * np.timedelta64(5, "D")
+    return xr.DataArray(np.stack(dates), {"time": times, "band": list(names)}, ("time", "band", "y", "x"))

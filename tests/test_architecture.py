@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[1]
 # From the bottom up. A part may import only from those before it.
 PARTS = [
     "tiling", "version", "errors", "stopping", "options", "keywords", "scheduler", "ops", "scene", "io", "networks",
-    "methods", "simulation", "evaluation.metrics", "report", "sinks", "run", "arrays", "api", "batches", "evaluation",
+    "methods.haze", "methods.base", "series", "methods", "series.guides", "series.mosaic", "simulation",
+    "evaluation.metrics", "report", "sinks", "run", "mosaics", "rendering", "arrays", "api", "batches", "evaluation",
     "training", "demo", "xarray", "cli",
 ]  # fmt: skip
 FORBIDDEN = {"tiling": {"torch", "rasterio"}, "scene": {"torch", "ops"}, "io": {"torch", "ops"}, "ops": {"rasterio"}}

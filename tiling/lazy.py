@@ -71,11 +71,11 @@ class Graph:
         self, label: str, task: Callable[[Index, Window], tuple], shape: Sequence[int], size: Shape, dtype: Any
     ) -> da.Array:
         """A lazy (..., plane, row, column) array, whose chunk for each index and tile is `task(index, core)`."""
-        name, (*leading, planes, rows, columns) = f"{label}-{self._token}", shape
-        cores = list(split(Window.whole((rows, columns)), size))
+        name, leading, planes = f"{label}-{self._token}", shape[:-3], shape[-3:-2]
+        cores = list(split(Window.whole((shape[-2], shape[-1])), size))
         for index, core in product(np.ndindex(*leading), cores):
-            self._tasks[name, *index, 0, core.top // size[0], core.left // size[1]] = task(index, core)
-        chunks = da.core.normalize_chunks((*[1] * len(leading), planes, *size), tuple(shape))
+            self._tasks[name, *index, *[0] * len(planes), core.top // size[0], core.left // size[1]] = task(index, core)
+        chunks = da.core.normalize_chunks((*[1] * len(leading), *planes, *size), tuple(shape))
         return da.Array(self._layer(name), name, chunks, meta=np.empty((0,) * len(shape), dtype))
 
     def _layer(self, name: str) -> HighLevelGraph:

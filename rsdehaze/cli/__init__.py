@@ -2,7 +2,7 @@
 
 import click
 
-from rsdehaze.cli.dehazing import batch, demo, info, methods, run
+from rsdehaze.cli.dehazing import batch, demo, info, methods, mosaic, render, run
 from rsdehaze.cli.evaluation import benchmark, compare, detections
 from rsdehaze.cli.process import run_process
 from rsdehaze.cli.training import simulate, train
@@ -10,7 +10,7 @@ from rsdehaze.version import __version__
 
 
 @click.group(
-    commands=[run, batch, info, compare, methods, demo, simulate, train, benchmark, detections],
+    commands=[run, batch, mosaic, render, info, compare, methods, demo, simulate, train, benchmark, detections],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="rsdehaze")

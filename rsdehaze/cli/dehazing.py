@@ -1,4 +1,4 @@
-"""The commands `run`, `batch`, `info`, `methods` and `demo`."""
+"""The commands `run`, `batch`, `mosaic`, `render`, `info`, `methods` and `demo`."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 
 import rsdehaze
 from rsdehaze.cli import options
-from rsdehaze.cli.process import Command, scene_text, working
+from rsdehaze.cli.process import Command, scene_text, table, working
 
 
 @click.command(cls=Command)
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("--out-dir", required=True, metavar="DIR", help="Where the outputs and summary.csv go.")
+@click.option("--series", is_flag=True, help="Guide each scene by those nearest in time that overlap it.")
 def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **given: Any) -> None:
     """Dehaze many scenes, going on past any that fail. A rerun skips those that are finished.
 
@@ -65,6 +66,45 @@ def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **
 
 
 batch.params += [option for option in run.params if isinstance(option, click.Option)]
+
+
+@click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("target")
+@options.correction
+@options.scene
+@options.subset
+@options.area
+@options.cog
+@options.creation
+@options.overwrite
+@options.tiles
+@options.device
+@options.quiet
+def mosaic(sources: tuple[str, ...], target: str, quiet: bool, **given: Any) -> None:
+    """Make one cloud-free, seamless GeoTIFF from many scenes. Where several are clear, the first wins."""
+    with working("Joining", quiet) as progress:
+        made = rsdehaze.mosaic(sources, target, progress=progress, **given)
+    if not quiet:
+        click.echo(table([[f"{one['share']:.1%}", one["name"]] for one in made["sources"]]))
+        click.echo(f"{target}: {made['cloud_fraction']:.1%} is cloud or shadow in every scene")
+
+
+@click.command(cls=Command)
+@click.argument("source")
+@click.argument("target")
+@click.option("--stretch-from", multiple=True, metavar="FILE", help="Take the stretch from these scenes. Repeatable.")
+@options.scene
+@options.subset
+@options.area
+@options.overwrite
+@options.quiet
+def render(source: str, target: str, quiet: bool, **given: Any) -> None:
+    """Write SOURCE as an 8-bit true-colour picture: a COG, PNG or JPEG, by the suffix of TARGET."""
+    with working("Rendering", quiet) as progress:
+        rsdehaze.render(source, target, progress=progress, **given)
+    if not quiet:
+        click.echo(f"Wrote {target}")
 
 
 @click.command(cls=Command)

@@ -43,19 +43,28 @@ subset = together(
     click.option("--resolution", metavar="METRES", help="Pixel size of the output. Default: the finest band's."),
     click.option("--mask", metavar="FILE", help="Pixels where this raster is 0 or nodata are left alone."),
 )
+correction = together(
+    click.option("--strength", metavar="NUMBER", help="Scales the correction: 0 to 2, default 1."),
+    click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
+)
 method = together(
     click.option("--method", default="auto", metavar="NAME", show_default=True, help="See `rsdehaze methods`."),
     click.option("--param", multiple=True, metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),
-    click.option("--strength", metavar="NUMBER", help="Scales the correction: 0 to 2, default 1."),
-    click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
-    click.option("--guide", metavar="FILE", help="A clear scene of another date, for --method match."),
+    correction,
+    click.option("--guide", multiple=True, metavar="FILE", help="Another date, clear or not. Repeatable."),
+    click.option("--neighbours", metavar="N", help="Use at most N other dates. Default: 8."),
+    click.option("--fill", is_flag=True, help="Fill cloud and shadow from the other dates."),
     click.option("--model", metavar="FILE", help="Your own network, as ONNX. Describe it with --param."),
 )
-output = together(
+area = together(
     click.option("--aoi", metavar="AREA", help="Only this area: GeoJSON, WKT or LEFT,BOTTOM,RIGHT,TOP."),
     click.option("--aoi-crs", metavar="CRS", help="The area's CRS, if not the scene's or longitude and latitude."),
-    click.option("--cog", is_flag=True, help="Write a Cloud Optimized GeoTIFF with overviews."),
-    click.option("--polygons", is_flag=True, help="Also write the hazy and unrecoverable areas as GeoJSON."),
+)
+cog = click.option("--cog", is_flag=True, help="Write a Cloud Optimized GeoTIFF with overviews.")
+output = together(
+    area,
+    cog,
+    click.option("--polygons", is_flag=True, help="Also write the areas of haze, cloud and shadow as GeoJSON."),
     click.option("--layers", is_flag=True, help="Also write haze, uncertainty, class and transmission."),
     creation,
     overwrite,

@@ -16,7 +16,7 @@ from rsdehaze.cli.process import Command, working
     "--kind",
     multiple=True,
     metavar="NAME",
-    help="aerosol, smoke, dust, thin-cloud, cirrus, opaque-cloud, fog or sunlight. Repeatable. "
+    help="aerosol, smoke, dust, thin-cloud, cirrus, opaque-cloud, fog, grey-veil or sunlight. Repeatable. "
     "Default: aerosol and thin-cloud; fog for a picture.",
 )
 @click.option("--amount", type=float, default=1.0, show_default=True, help="Multiplies the optical depth.")
@@ -45,6 +45,7 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @click.option("--batch-size", type=int)
 @click.option("--learning-rate", type=float)
 @click.option("--holdout", multiple=True, metavar="PLACE", help="Validate on the places so named. Repeatable.")
+@click.option("--dates", metavar="DIR", help="Several dates of some places, for real cloud and real change.")
 @click.option("--credit", default="", metavar="TEXT", help="Credit for the data, stored in the weights.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside TARGET.")
 @options.seed

@@ -14,7 +14,9 @@ from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.io.geotiff import STALE_TAGS
 from rsdehaze.io.labels import (
     BAND_ATTRIBUTES,
+    FLAGS_COORDINATE,
     NODATA_ATTRIBUTES,
+    TIME_DIMS,
     VALID_COORDINATE,
     band_dim,
     band_headers,
@@ -87,10 +89,23 @@ class Cube:
     @cached_property
     def planes(self) -> list[Any]:
         """The values and, if there is one, the mask: each (*dates, plane, y, x)."""
-        if self.valid is None:
-            return [self.array.data]
+        return [self.array.data] + ([] if self.valid is None else [self._plane(self.valid)])
+
+    def _plane(self, coordinate: xr.DataArray) -> Any:
         sizes = {**self.array.sizes, self.array.dims[-3]: 1}
-        return [self.array.data, self.valid.variable.set_dims(sizes).transpose(*sizes).data]
+        return coordinate.variable.set_dims(sizes).transpose(*sizes).data
+
+    def _plane_reader(self, coordinate: xr.DataArray) -> Read:
+        if coordinate.dims == self.array.dims[-2:] and (direct := direct_reader(coordinate.data)):
+            return partial(_on_any_date, direct)
+        return partial(sliced, self._plane(coordinate))
+
+    @property
+    def time_axis(self) -> int | None:
+        """Which of the leading dimensions is time, if any is known to be."""
+        dims = self.array.dims[:-3]
+        dated = [axis for axis, dim in enumerate(dims) if dim in TIME_DIMS or self.array[dim].dtype.kind == "M"]
+        return next(iter(dated), None)
 
     @property
     def chunked_planes(self) -> list[Any]:
@@ -101,13 +116,17 @@ class Cube:
         """Each date as a scene. `scale` and `offset`, in any form that `per_date` takes, stand in for the options'."""
         if not self.dates:
             raise SourceError("the array holds no dates")
-        readers = [direct_reader(plane) or partial(sliced, plane) for plane in self.planes]
+        readers = [direct_reader(self.array.data) or partial(sliced, self.array.data)]
+        readers += [] if self.valid is None else [self._plane_reader(self.valid)]
+        flags = [self._plane_reader(self.array[name]) for name in {FLAGS_COORDINATE} & self.array.coords.keys()]
         given = {name: self.per_date(name, value) for name, value in (("scale", scale), ("offset", offset))}
         scenes = []
         for date, header, time in zip(self.dates, self._headers(), self._times(), strict=True):
             own = {name: checked(name, table[date]) for name, table in given.items() if table is not None}
             scene = Scene.of(ArraySource(header, date, readers), replace(options, **own))
-            scenes.append(replace(scene, time=time))
+            scenes.append(
+                replace(scene, time=time, exclusions=tuple(ArraySource(header, date, [read]) for read in flags))
+            )
         return scenes
 
     def _by_date(self, coordinate: xr.DataArray) -> np.ndarray:
@@ -175,6 +194,10 @@ class Cube:
             raise
         except (ValueError, TypeError, KeyError) as error:
             raise OptionError(f"{name} does not fit the bands and dates of the data, {dict(template.sizes)}") from error
+
+
+def _on_any_date(read: Read, _date: Index, window: Window) -> np.ndarray:
+    return read((), window)[None]
 
 
 def _over(values: Any, template: xr.DataArray) -> np.ndarray:

@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from rasterio.io import DatasetWriter
 
 from rsdehaze.errors import OptionError, TargetError
 from rsdehaze.io.gdal import GDAL_ERRORS, cause, environment
+from rsdehaze.io.staging import PICTURE_DRIVERS
 from rsdehaze.scene.header import Header, Tags
 from tiling.grid import Window, round_up, split
 
@@ -32,6 +33,8 @@ LOSSLESS = {"LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS"}
 # The lowest levels write two to three times faster, and with a predictor are barely larger.
 FAST_LEVELS = {"DEFLATE": {"zlevel": 1}, "ZSTD": {"zstd_level": 1}}
 CODECS = {*LOSSLESS, "NONE", "JPEG", "WEBP", "JXL", "LERC", "LERC_DEFLATE", "LERC_ZSTD"}
+# The types, numbers of bands and longest side that each holds.
+PICTURE_LIMITS = {"PNG": (("uint8", "uint16"), (1, 2, 3, 4), 1_000_000), "JPEG": (("uint8",), (1, 3), 65_500)}
 # GDAL takes these, but they would move the pixels or drop the georeferencing.
 REFUSED_OPTIONS = {"profile", "pixeltype", "copy_src_overviews", "streamable_output", "tiling_scheme", "target_srs"}
 REFUSED_OPTIONS |= {"res", "extent", "zoom_level", "add_alpha", "driver", "strict", "src", "dst"}
@@ -47,6 +50,27 @@ class Layout:
     options: dict[str, Any]
     tile_size: int
     final: dict[str, Any] | None = None
+
+    @classmethod
+    def for_path(
+        cls, path: Path, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool
+    ) -> "Layout":
+        """For a GeoTIFF, or for the PNG or JPEG that the suffix of `path` asks for."""
+        driver = PICTURE_DRIVERS.get(path.suffix.lower())
+        if driver is None:
+            return cls.choose(header, tile_size, co, threads, cog)
+        types, counts, longest = PICTURE_LIMITS[driver]
+        if header.dtype.name not in types or len(header.bands) not in counts or max(header.shape) > longest:
+            raise OptionError(
+                f"a {driver} cannot hold {len(header.bands)} bands of {header.dtype} at this size; write a .tif"
+            )
+        if cog:
+            raise OptionError(f"--cog does not apply to a {driver}")
+        _check_creation_options(co, driver)
+        draft = cls.choose(replace(header, storage={"DRIVER": "GTiff"}), tile_size, {}, threads)
+        return replace(
+            draft, final={"driver": driver, **({"quality": 95} if driver == "JPEG" else {"zlevel": 3}), **co}
+        )
 
     @classmethod
     def choose(cls, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool = False) -> "Layout":
@@ -127,7 +151,7 @@ def geotiff(path: Path, header: Header, layout: Layout, categorical: bool = Fals
     if "compress" not in layout.options and size > shutil.disk_usage(path.parent).free:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     final, resampling = layout.final, Resampling.nearest if categorical else Resampling.average
-    draft = path.with_name(f"tiled-{path.name}") if final else path
+    draft = path.with_name(f"tiled-{path.stem}.tif") if final else path
     cog = final is not None and final["driver"] == "COG"
     try:
         with environment():
@@ -137,10 +161,14 @@ def geotiff(path: Path, header: Header, layout: Layout, categorical: bool = Fals
                     dataset.build_overviews(header.overviews, resampling)
             _verify(draft, sparse="sparse_ok" in layout.options)
             if final:
-                extra = {"resampling": resampling.name} if cog else {}
-                rasterio.shutil.copy(draft, path, copy_src_mdd=True, **(extra | final))
+                extra: dict[str, Any] = {"resampling": resampling.name} if cog else {}
+                extra |= {} if final["driver"] in PICTURE_LIMITS else {"copy_src_mdd": True}
+                rasterio.shutil.copy(draft, path, **(extra | final))
                 rasterio.shutil.delete(draft)
-                _verify(path, sparse="sparse_ok" in final)
+                if final["driver"] in PICTURE_LIMITS:
+                    _raise_system_error(path)
+                else:
+                    _verify(path, sparse="sparse_ok" in final)
     except GDAL_ERRORS as error:
         _raise_system_error(path, draft)
         raise TargetError(f"cannot write {path.name}: {cause(error)}") from error

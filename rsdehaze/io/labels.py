@@ -16,7 +16,7 @@ from rsdehaze.io.raster import Raster
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, check_size
 
-VALID_COORDINATE = "valid"
+VALID_COORDINATE, FLAGS_COORDINATE = "valid", "quality_flags"
 SPATIAL_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("row", "col"), ("row", "column"), ("Y", "X"))
 BAND_DIMS = ("band", "bands", "variable", "wavelength", "channel", "rgb")
 TIME_DIMS = ("time", "t", "date")

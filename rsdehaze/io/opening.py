@@ -59,7 +59,9 @@ def open_any(data: Any, options: ReadOptions) -> Scene:
 def open_beside(data: Any, first: Scene) -> Scene:
     """Another scene of the same ground. What was said of the `first` also holds for one that is stored the same way."""
     plain = open_any(data, ReadOptions())
-    if first.options == ReadOptions() or _storage(plain.header) != _storage(first.header):
+    if first.options == ReadOptions() or _storage(plain.header) != _storage(
+        (first.whole[0] if first.whole else first).header
+    ):
         return plain
     plain.close()
     return open_any(data, first.options)
@@ -115,7 +117,7 @@ def _narrowed(scene: Scene) -> Scene:
     def stacked(indexes: list[int]) -> Scene:
         own = replace(header, bands=tuple(header.bands[index] for index in indexes))
         stack = Stack(own, (Part(scene.source, bands, indexes, list(range(len(indexes)))),))
-        return Scene(stack, own, bands.subset(indexes), options)
+        return Scene(stack, own, bands.subset(indexes), options, time=scene.time)
 
     if chosen == everything:
         return scene if header is scene.header else stacked(chosen)
@@ -145,4 +147,4 @@ def _open_mask(location: PathOrUrl, scene: Header) -> Exclusion:
 
 
 def _unset(nodata: float | None, values: np.ndarray) -> np.ndarray:
-    return (values == 0) | (values == nodata) | np.isnan(values)
+    return ((values == 0) | (values == nodata) | np.isnan(values)).view("uint8")

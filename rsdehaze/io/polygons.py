@@ -15,10 +15,10 @@ from rsdehaze.io.area import polygons_in
 from rsdehaze.io.gdal import environment
 from rsdehaze.io.geojson import LONGITUDE_LATITUDE
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.validity import CLEAR, CORRECTED, TOO_THICK
+from rsdehaze.scene.validity import CLEAR, CLOUD, CORRECTED, FILLED, SHADOW
 from tiling.grid import Window
 
-CLASS_NAMES = {CORRECTED: "hazy", TOO_THICK: "unrecoverable"}
+CLASS_NAMES = {CORRECTED: "hazy", CLOUD: "unrecoverable", SHADOW: "shadow", FILLED: "filled"}
 # Long straight edges get a vertex this often, so that they follow the grid after reprojection.
 SEGMENT_PX = 256
 

@@ -47,6 +47,10 @@ class ChunkCache:
         assert values is not None
         return values
 
+    def clear(self) -> None:
+        with self._lock:
+            self._chunks.clear()
+
     def _fetch(self, places: list[Window]) -> list[tuple[Window, np.ndarray]]:
         """Decode what no other thread has begun, and only then wait for the rest."""
         futures = []
@@ -105,16 +109,18 @@ class Raster:
         kept = JPEG_2000_ROWS_KEPT * (math.ceil(self.header.shape[1] / chunk[1]) + 1)
         size = kept * math.prod(chunk) * self.header.dtype.itemsize * len(self.header.bands)
         kept = kept if self.header.storage["DRIVER"].startswith("JP2") and size <= MAX_BYTES_KEPT else 1
-        self._values = (
-            ChunkCache(self._read_values, self.header.shape, chunk, kept).read if cached else self._read_values
-        )
-        self._mask = ChunkCache(self._read_mask, self.header.shape, chunk).read
+        self._values = ChunkCache(self._read_values, self.header.shape, chunk, kept) if cached else None
+        self._mask = ChunkCache(self._read_mask, self.header.shape, chunk)
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """Stored values (band, row, column), and where the dataset's own mask says they are valid."""
-        return self._values(window), self._mask(window)[0] > 0 if self.header.has_mask else None
+        values = self._values.read(window) if self._values else self._read_values(window)
+        return values, self._mask.read(window)[0] > 0 if self.header.has_mask else None
 
     def close(self) -> None:
+        """Let go of the file and its decoded blocks. Reading opens it again."""
+        for cache in filter(None, (self._values, self._mask)):
+            cache.clear()
         with self._lock:
             while self._idle:
                 self._idle.pop().close()

@@ -1,7 +1,9 @@
 """A second raster, read lazily on a scene's grid."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from rasterio import MemoryFile
@@ -14,7 +16,7 @@ from rsdehaze.io.gdal import environment, reported_as
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.scene import Scene, Source
-from tiling.grid import Window, split
+from tiling.grid import Shape, Window, split
 
 # A finer source is warped in pieces of about this many of its own values, so memory follows the window.
 PIECE_VALUES = 2**22
@@ -107,6 +109,42 @@ class _Measurements:
         return block.values if block.valid is None else np.where(block.valid, block.values, np.float32("nan")), None
 
 
+class _Shifted:
+    """A float source on a grid that differs from its own by whole pixels, which needs no resampling."""
+
+    def __init__(self, source: Source, grid: Grid, corner: Shape) -> None:
+        self._source, self._corner, self.close = source, corner, source.close
+        self.header = replace(source.header, grid=grid)
+
+    def read(self, window: Window) -> tuple[np.ndarray, None]:
+        values, wanted = (
+            np.full((len(self.header.bands), *window.shape), np.nan, "float32"),
+            window.moved(*self._corner),
+        )
+        if (common := wanted.intersection(Window.whole(self._source.header.shape))).area:
+            values[:, *common.relative_to(wanted).slices] = self._source.read(common)[0]
+        return values, None
+
+
+def common_grid(headers: Sequence[Header]) -> Grid:
+    """The first raster's grid, grown by whole pixels until it covers them all."""
+    first, corners = headers[0].grid, []
+    for header in headers:
+        overlaps(header, headers[0])  # raises if it cannot be placed
+        if header.grid.matches(first):
+            corners += [(0, 0), first.shape[::-1]]
+            continue
+        rows, columns = (np.linspace(0, side, 17) for side in header.shape)
+        points = header.grid.to_map(np.array(list(product(columns, rows))))
+        with reported_as(SourceError, f"cannot align {header.name} with {headers[0].name}"):
+            corners += first.to_pixels(np.column_stack(transform(header.grid.crs, first.crs, *points.T))).tolist()
+    (left, top), (right, bottom) = np.floor(np.min(corners, 0) + 0.01), np.ceil(np.max(corners, 0) - 0.01)
+    if not np.isfinite([left, top, right, bottom]).all():
+        raise SourceError(f"some scenes lie too far from {headers[0].name} for its CRS")
+    window = Window(int(top), int(left), int(bottom), int(right))
+    return first if window == Window.whole(first.shape) else first.crop(window)
+
+
 def overlaps(own: Header, wanted: Header) -> bool:
     """Whether two rasters share ground. Raises if they are on different grids and either is not georeferenced."""
     if own.grid.matches(wanted.grid):
@@ -134,5 +172,9 @@ def scene_on_grid(scene: Scene, wanted: Header) -> Scene:
     """The scene on the grid of `wanted`, with the radiometry that it has."""
     if scene.grid.matches(wanted.grid):
         return scene
-    warped = on_grid(_Measurements(scene), wanted)
+    if not overlaps(scene.header, wanted):
+        raise SourceError(f"{scene.name} does not overlap {wanted.name}")
+    warped: Source = _Measurements(scene)
+    corner = scene.grid.corner_of(wanted.grid)
+    warped = on_grid(warped, wanted) if corner is None else _Shifted(warped, wanted.grid, corner)
     return replace(scene, source=warped, header=warped.header, sidecars={}, exclusions=(), whole=None)

@@ -13,7 +13,7 @@ from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.grid import SLACK, Grid
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.scene import Source
-from rsdehaze.scene.validity import Rule, find_valid
+from rsdehaze.scene.validity import FLAG_EXCLUDED, Rule, find_valid, own_flags, without_excluded
 from tiling.grid import Window, split
 
 # Finer pixels are read this many a side at a time, so that memory follows the tile at any --resolution.
@@ -171,7 +171,7 @@ class Stack:
         bands, nodata = replace(part.bands, bands=light), self.header.nodata
         if not bands.having("spectral", "cirrus"):
             return
-        valid = find_valid(own, mask, nodata, bands)
+        valid = find_valid(own, without_excluded(mask, own_flags(own, bands))[0], nodata, bands)
         for result, index in zip(nearest, part.indexes, strict=True):
             if index in bands.having("spectral", "cirrus"):
                 weights = np.ones(own.shape[1:], bool) if valid is None else valid[index]
@@ -183,7 +183,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Exclusion:
-    """A mask or flags as one boolean band on the grid of `header`: true if any part of a pixel is excluded."""
+    """A mask or quality bands as one band of flags on the grid of `header`. A pixel is excluded if any part is."""
 
     source: Source
     header: Header
@@ -194,18 +194,20 @@ class Exclusion:
 
     def read(self, window: Window) -> tuple[np.ndarray, None]:
         if self.source.header.grid.matches(self.header.grid):
-            return self._excluded(window)[None], None
-        sampling, excluded = Sampling.between(self.source.header.grid, self.header.grid), np.empty(window.shape, bool)
+            return self._flags(window)[None], None
+        sampling, flags = Sampling.between(self.source.header.grid, self.header.grid), np.empty(window.shape, "uint8")
         for piece in sampling.pieces(window):
-            own = self._excluded(piece.source)
+            own = self._flags(piece.source)
             inside = piece.target.relative_to(window).slices
-            excluded[inside] = piece.total(own) > 0 if sampling.coarsens else piece.nearest(own)
-        return excluded[None], None
+            flags[inside] = piece.nearest(own)
+            if sampling.coarsens:
+                flags[inside] |= piece.total(own & FLAG_EXCLUDED) > 0
+        return flags[None], None
 
     def close(self) -> None:
         self.source.close()
 
-    def _excluded(self, window: Window) -> np.ndarray:
+    def _flags(self, window: Window) -> np.ndarray:
         values, mask = self.source.read(window)
-        excluded = np.logical_or.reduce([rule(values[index]) for index, rule in self.rules.items()])
-        return excluded | ~mask if self.own_mask and mask is not None else excluded
+        flags = np.bitwise_or.reduce([rule(values[index]) for index, rule in self.rules.items()])
+        return flags | ~mask if self.own_mask and mask is not None else flags

@@ -15,10 +15,19 @@ from rsdehaze.options import PathOrUrl
 from rsdehaze.stopping import cleaned_up, unbroken
 
 GEOTIFF_SUFFIXES = (".tif", ".tiff")
+PICTURE_DRIVERS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 # GDAL reads these as part of the raster: out.tif.ovr and so on.
 GDAL_SIDECARS = (".ovr", ".ovr.aux.xml", ".aux.xml", ".msk", ".msk.ovr")
 # These take the place of the suffix: out.report.json and so on.
-SIDECAR_SUFFIXES = (".report.json", ".report.html", ".haze.geojson", ".layers.tif", ".qa.tif", ".thermal.tif")
+SIDECAR_SUFFIXES = (
+    ".report.json",
+    ".report.html",
+    ".haze.geojson",
+    ".layers.tif",
+    ".qa.tif",
+    ".thermal.tif",
+    ".source.tif",
+)
 # The side files that are text name the program within this many bytes.
 SIGNED_WITHIN = 1024
 
@@ -52,7 +61,7 @@ def _side_files(target: Path) -> list[Path]:
 
 
 def _with_sidecars(target: Path, sides: list[Path]) -> list[Path]:
-    rasters = [path for path in (target, *sides) if path.suffix.lower() in GEOTIFF_SUFFIXES]
+    rasters = [path for path in (target, *sides) if path.suffix.lower() in (*GEOTIFF_SUFFIXES, *PICTURE_DRIVERS)]
     return [*sides, *(path.with_name(path.name + suffix) for path in rasters for suffix in GDAL_SIDECARS)]
 
 
@@ -66,12 +75,17 @@ def _is_ours(path: Path) -> bool:
         return b"rsdehaze" in file.read(SIGNED_WITHIN)
 
 
-def geotiff_path(target: PathOrUrl) -> Path:
+def output_path(target: PathOrUrl, pictures: bool = True) -> Path:
+    """The path of a GeoTIFF or, if `pictures` are allowed, of a PNG or JPEG."""
     if "://" in str(target) or str(target).startswith("/vsi"):
         raise TargetError("the output must be a local file; upload it afterwards")
-    if Path(target).suffix.lower() not in GEOTIFF_SUFFIXES:
-        raise TargetError(f"the output is a GeoTIFF, so {target} must end in .tif or .tiff")
+    if Path(target).suffix.lower() not in (*GEOTIFF_SUFFIXES, *(PICTURE_DRIVERS if pictures else ())):
+        raise TargetError(f"{target} must end in .tif or .tiff" + ", or in .png or .jpg for a picture" * pictures)
     return Path(target)
+
+
+def geotiff_path(target: PathOrUrl) -> Path:
+    return output_path(target, pictures=False)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.methods.haze import Haze
-from rsdehaze.ops.cells import CELL, Cells, floats, pool, strips
+from rsdehaze.ops.cells import CELL, Cells, floats, joined, pool, side_by_side, strips
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
@@ -38,6 +38,10 @@ class Patch:
     radiometry: Radiometry
     guide: Tensor | None = None
     """The same window and spectral bands of the `--guide` scene, in working units; NaN where it is invalid."""
+    flags: Tensor | None = None
+    """(row, column) bits from the product's quality bands; see `scene.validity`."""
+    others: Sequence[Any] = ()
+    """The `Evidence` of other dates over the same window, for a method that uses dates."""
 
     @classmethod
     def of(
@@ -45,7 +49,8 @@ class Patch:
     ) -> "Patch":
         valid = None if block.valid is None else to_device(block.valid, device)
         guide = to_device(guides[0].image(block.window), device) if guides else None
-        return cls(block.window, to_device(block.values, device), valid, radiometry, guide)
+        flags = None if block.flags is None else to_device(block.flags, device)
+        return cls(block.window, to_device(block.values, device), valid, radiometry, guide, flags)
 
     @property
     def spectral(self) -> list[int]:
@@ -60,7 +65,9 @@ class Patch:
         """A view of `window`, which is counted from this patch's corner."""
         valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
         place = window.moved(self.window.top, self.window.left)
-        return replace(self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide)
+        return replace(
+            self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide, flags=None, others=()
+        )
 
     def stripwise(self, function: Callable[["Patch"], Tensor]) -> Tensor:
         """`function(self)` for a function of single pixels, whose temporaries then stay small."""
@@ -128,11 +135,7 @@ class Survey:
         return self.pixels(measured)
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
-        return Cells(*map(side_by_side, zip(*(patch.cells(bands).parts() for patch in self.patches), strict=True)))
-
-
-def side_by_side(images: Sequence[Tensor]) -> Tensor:
-    return torch.cat([image.flatten(-2) for image in images], -1).unsqueeze(-2)
+        return joined([patch.cells(bands) for patch in self.patches])
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,10 @@ class Method:
     def max_halo(self) -> int:
         """A bound on the halo that `prepare` will ask for, which a lazy array must know beforehand."""
         return 192 if self.coarse else 512
+
+    def uses_dates(self, options: MethodOptions) -> bool:
+        """Whether it takes other scenes, clear or not, as `Patch.others`. If not, a guide comes as `Patch.guide`."""
+        return False
 
     def weights_identity(self, bands: BandSet, options: MethodOptions) -> str | None:
         """The name and hash of the weights that it would use, if it has any."""

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter, side_by_side
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import CELL, Cells, Summary, quantiles
+from rsdehaze.ops.cells import CELL, Cells, Summary, joined, quantiles, side_by_side
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
 
 # The darkest ground of a 40 px window seldom passes these under a clear sky.
@@ -33,6 +33,12 @@ MIN_TRANSMISSION = 0.3
 # Between these excesses over the floor, what lies there is cloud, snow or a roof, and is left alone.
 OPAQUE_EXCESS = (0.2, 0.33)
 GLARE_REFLECTANCE = (0.25, 0.38)
+# A deck hides the ground where texture is under this share of the brightness, and the excess is over this.
+DECK_ROUGHNESS, DECK_EXCESS = (0.015, 0.035), (0.07, 0.12)
+# In counts, its brightest band is less than this many times its darkest.
+DECK_COLOUR = (1.2, 1.4)
+# An even excess below this is ordinary ground, and above it cloud or snow.
+VEIL_EXCESS = (0.006, 0.09)
 # Less excess than this is the ground's own variety.
 NEGLIGIBLE_EXCESS = (0.002, 0.012)
 ALPHA_RANGE = (0.6, 1.6)
@@ -58,6 +64,8 @@ class _Prior:
     water: tuple[int, int] | None = None
     """Green and near infrared."""
     picture: bool = False
+    has_floor: bool = True
+    """False if the floors are only relative to the scene's own darkest ground."""
 
 
 @dataclass(frozen=True)
@@ -86,35 +94,19 @@ class BandwiseDarkChannel(Method):
         return self._halo(picture=True)
 
     def _halo(self, picture: bool) -> int:
-        return CELL * (max(4 * self._radius + 2, 2 * NEIGHBOUR_RADIUS_CELLS) + 2 + 4 * self._radius * picture)
+        return CELL * (max(4 * self._radius + 2, 2 * NEIGHBOUR_RADIUS_CELLS) + 3 + 4 * self._radius * picture)
 
     def prepare(self, survey: Survey) -> Restorer:
         sample = [patch.cells() for patch in survey.patches]
-        summary = Summary.of(Cells(*map(side_by_side, zip(*(cells.parts() for cells in sample), strict=True))))
+        summary = Summary.of(joined(sample))
         prior = _choose_prior(survey, summary)
         first = survey.patches[0]
         sample = [cells.rescaled(first.tensor(prior.scale), first.tensor(prior.shift)) for cells in sample]
         dark = side_by_side([filters.valid_minimum(cells.minimum, cells.weight, self._radius) for cells in sample])
-        excess = side_by_side([self._excess(prior, cells) for cells in sample])
+        excess = side_by_side([_excess(prior, cells, self._radius) for cells in sample])
         exponents, alpha = self._spectral_law(survey, prior, dark[:, 0], excess[0])
         facts = {"alpha": alpha, "exponents": exponents, "floors": prior.floors}
         return Restorer(partial(self._estimate, prior, exponents), self._halo(prior.picture), facts=facts)
-
-    def _excess(self, prior: _Prior, cells: Cells) -> Tensor:
-        """How far the dark channel lies above what clear ground explains, before refinement."""
-        known = cells.weight > 0
-        floors = cells.minimum.new_tensor(prior.floors)[:, None, None]
-        evidence = [torch.where(known[prior.witnesses], cells.minimum[prior.witnesses] - floors, torch.inf)]
-        if prior.soil:
-            blue, red, intercept = prior.soil
-            above = (cells.mean[blue] - SOIL_SLOPE * cells.mean[red] - intercept) / (1 - SOIL_SLOPE)
-            evidence.append(torch.where(known[blue] & known[red], above, torch.inf)[None])
-        if prior.water:
-            green, nir = prior.water
-            wet = (cells.mean[nir] < cells.mean[green]) & known[nir]
-            evidence.append(torch.where(wet, (cells.minimum[nir] - WATER_NIR_FLOOR) * 2, torch.inf)[None])
-        least = filters.minimum(torch.cat(evidence).amin(0, keepdim=True), self._radius)
-        return least.nan_to_num(posinf=0).clamp_min(0)
 
     def _spectral_law(
         self, survey: Survey, prior: _Prior, dark: Tensor, excess: Tensor
@@ -137,9 +129,10 @@ class BandwiseDarkChannel(Method):
 
     def _estimate(self, prior: _Prior, exponents: list[float], patch: Patch) -> Haze:
         scale, shift = patch.tensor(prior.scale), patch.tensor(prior.shift)
-        cells = patch.cells().rescaled(scale, shift)
+        observed = patch.cells()
+        cells = observed.rescaled(scale, shift)
         weight = cells.weight[prior.witnesses].amax(0, keepdim=True)
-        rough = self._excess(prior, cells)
+        rough = _excess(prior, cells, self._radius)
         own = filters.valid_minimum(cells.minimum[prior.witnesses], cells.weight[prior.witnesses], 0, over_bands=True)
         own = own - min(prior.floors)
         if prior.picture:
@@ -156,14 +149,60 @@ class BandwiseDarkChannel(Method):
         transmission = (1 - removed / headroom).clamp_min(MIN_TRANSMISSION) ** patch.tensor(exponents)
         path_radiance = (airlight - shift) / scale * (1 - transmission)
         opacity = filters.smoothstep(torch.minimum(own, opened + 0.1), *OPAQUE_EXCESS)
+        opacity = torch.maximum(opacity, _featureless(prior, cells, observed, excess))
         haze = Haze(transmission, path_radiance, opacity, weight)
         # Dark ground amid snow or cloud is lit by it, which is no haze.
         glare = filters.smoothstep(near[prior.witnesses].amin(0, keepdim=True), *GLARE_REFLECTANCE)
-        return haze.scaled(filters.smoothstep(excess, *NEGLIGIBLE_EXCESS) * (1 - opacity) * (1 - glare))
+        cloud = filters.maximum(filters.smoothstep(opacity, 0, 0.5) * (weight > 0), 1)
+        return haze.scaled(filters.smoothstep(excess, *NEGLIGIBLE_EXCESS) * (1 - cloud) * (1 - glare))
 
 
-def _choose_prior(survey: Survey, summary: Summary) -> _Prior:
-    count, level, wavelengths = len(summary.darkest), survey.radiometry.level, survey.wavelengths_um
+def even_veil(survey: Survey, sample: list[Cells]) -> float:
+    """The blue reflectance by which most dark ground lies above its clear-sky floor, if that looks like haze.
+
+    `sample` holds the cells of the survey's patches, beginning with their spectral bands.
+    """
+    if not survey.radiometry.is_reflectance:
+        return 0
+    prior = _choose_prior(survey, None)
+    excess = side_by_side([_excess(prior, cells, 2) for cells in sample])[0]
+    veil = float(quantiles(excess, joined(sample).weight[0] > 0, (0.35,)))
+    return veil + 2 * FLOOR_MARGIN if VEIL_EXCESS[0] < veil < VEIL_EXCESS[1] else 0
+
+
+def _excess(prior: _Prior, cells: Cells, radius: int) -> Tensor:
+    """How far the dark channel lies above what clear ground explains, before refinement."""
+    known = cells.weight > 0
+    floors = cells.minimum.new_tensor(prior.floors)[:, None, None]
+    evidence = [torch.where(known[prior.witnesses], cells.minimum[prior.witnesses] - floors, torch.inf)]
+    if prior.soil:
+        blue, red, intercept = prior.soil
+        above = (cells.mean[blue] - SOIL_SLOPE * cells.mean[red] - intercept) / (1 - SOIL_SLOPE)
+        evidence.append(torch.where(known[blue] & known[red], above, torch.inf)[None])
+    if prior.water:
+        green, nir = prior.water
+        wet = (cells.mean[nir] < cells.mean[green]) & known[nir]
+        evidence.append(torch.where(wet, (cells.minimum[nir] - WATER_NIR_FLOOR) * 2, torch.inf)[None])
+    least = filters.minimum(torch.cat(evidence).amin(0, keepdim=True), radius)
+    return least.nan_to_num(posinf=0).clamp_min(0)
+
+
+def _featureless(prior: _Prior, cells: Cells, observed: Cells, excess: Tensor) -> Tensor:
+    """1 under a cloud deck that is too dim to pass for cloud by its brightness: no band shows any texture there."""
+    weight = cells.weight.amax(0, keepdim=True)
+    mean = filters.box_filter(weight, 1)
+    relative = mean((observed.roughness / observed.mean.clamp_min(1e-3)).amax(0, keepdim=True))
+    flat = 1 - filters.smoothstep(relative, *DECK_ROUGHNESS)
+    if prior.has_floor:
+        return flat * filters.smoothstep(excess, *DECK_EXCESS)
+    # Counts have no floor to measure against, but cloud is about as bright in every band, unlike the sea.
+    colour = observed.mean.amax(0, keepdim=True) / observed.mean.amin(0, keepdim=True).clamp_min(1e-3)
+    return flat * (1 - filters.smoothstep(colour, *DECK_COLOUR)) * (len(observed.mean) >= 3)
+
+
+def _choose_prior(survey: Survey, summary: Summary | None) -> _Prior:
+    """`summary` is needed unless the scene is reflectance with a visible band."""
+    count, level, wavelengths = len(survey.patches[0].spectral), survey.radiometry.level, survey.wavelengths_um
     blue, green, red, nir = (survey.radiometry.bands.position(wavelength) for wavelength in FLOOR_UM)
     visible = [band for band in (blue, green, red) if band is not None]
     water = None if green is None or nir is None else (green, nir)
@@ -174,6 +213,7 @@ def _choose_prior(survey: Survey, summary: Summary) -> _Prior:
         floors = np.interp([wavelengths[band] for band in visible], FLOOR_UM, FLOORS[level]).tolist()
         soil = None if blue is None or red is None else (blue, red, SOIL_INTERCEPTS[level])
         return _Prior(visible, floors, [1] * count, [0] * count, soil, water)
+    assert summary is not None
     # Haze shows best in the bands where the ground varies least, which needs no knowledge of their order.
     # The darker half of the scene sets the unit, since the brighter half may be the haze itself.
     spread = (
@@ -182,4 +222,4 @@ def _choose_prior(survey: Survey, summary: Summary) -> _Prior:
     witnesses = visible or spread.argsort(stable=True)[:3].tolist()
     scale = RELATIVE_SPREAD / float(spread[witnesses].mean()) if level == "dn" else 1
     shift = (-summary.darkest * scale).flatten().tolist()
-    return _Prior(witnesses, [RELATIVE_FLOOR] * len(witnesses), [scale] * count, shift, water=water)
+    return _Prior(witnesses, [RELATIVE_FLOOR] * len(witnesses), [scale] * count, shift, water=water, has_floor=False)

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rsdehaze.errors import SourceError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.haze import Haze
+from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
 from rsdehaze.ops.cells import CELL, quantiles
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards
@@ -20,6 +23,9 @@ from rsdehaze.options import MethodOptions
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
+from rsdehaze.series.fill import REACH_CELLS as FILL_REACH_CELLS
+from rsdehaze.series.fill import filled
+from rsdehaze.series.reference import Evidence
 from rsdehaze.version import __version__
 from tiling.grid import Tile, Window
 
@@ -63,6 +69,7 @@ class Fitted:
     guides: Sequence[Scene] = ()
     haze_estimator: Restorer | None = None
     """Maps the haze for the report, when the method itself does not."""
+    neighbours: Sequence["Neighbour"] = ()
 
     @classmethod
     def of(
@@ -92,23 +99,49 @@ class Fitted:
 
     def tile(self, core: Window) -> Tile:
         halo = max(self.restorer.halo, self.haze_estimator.halo if self.haze_estimator else 0)
+        halo += dates_halo(self.options) if self.neighbours else 0
         return Tile.around(core, self.scene.grid.shape, halo, int(np.lcm(self.restorer.align, CELL)))
+
+    def evidence(self, window: Window, device: torch.device, with_texture: bool = True) -> Evidence | None:
+        """What this date says on its own about a window of whole cells; None if it has no valid pixel there."""
+        block = self.scene.read(replace(self, neighbours=()).tile(window).padded)
+        if block.valid is not None and not block.valid[self.scene.spectral].any():
+            return None
+        patch = Patch.of(block, self.scene.radiometry, device)
+        haze = self.restorer.function(patch)
+        return Evidence.of(patch, haze, window, with_texture).to("cpu") if isinstance(haze, Haze) else None
 
     def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
         """Restore the core of a tile, given its padded window. Call through `device_queue`."""
         header, radiometry, strength = self.scene.header, self.scene.radiometry, self.options.strength
         patch = Patch.of(block, radiometry, device, self.guides)
         haze: Any = None
-        if block.valid is not None and not block.valid.any():
+        blank = block.valid is not None and not block.valid.any()
+        others = [
+            (other, found) for other in self.neighbours if not blank and (found := other.evidence(tile.padded, device))
+        ]
+        if blank:
             correct = _unchanged
-        elif isinstance(result := self.restorer.function(patch), Haze):
+        elif isinstance(result := self.restorer.function(replace(patch, others=[found for _, found in others])), Haze):
             haze, black = result, patch.tensor(radiometry.black)
             correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
+            if self.options.fill and (fill := self._fill(haze, others, tile, device)):
+                haze, correct = replace(haze, filled=fill[2]), partial(_blended, correct, fill, patch, tile.inner)
         else:
             correct = towards(result, strength, *patch.scaling())
             haze = self.haze_estimator and self.haze_estimator.function(patch)
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)
         return Restored(tile, block, patch, values, haze)
+
+    def _fill(self, haze: Haze, others: list[tuple["Neighbour", Evidence]], tile: Tile, device: torch.device) -> Any:
+        sources = []
+        for other, evidence in others:
+            scene = other.fitted.scene
+            with suppress(SourceError):  # a date that lacks one of the bands cannot fill
+                bands = self.scene.bands.matches_in(scene.bands, scene.name)
+                read = partial(_pixels, replace(scene, spectral=bands), tile.core, device)
+                sources.append((evidence, [scene.spectral.index(band) for band in bands], read))
+        return filled(haze, self.scene.radiometry, sources, tile.inner) if sources else None
 
     def stored(self, restored: Restored) -> np.ndarray:
         """The core's values in the scene's own type."""
@@ -124,6 +157,8 @@ class Fitted:
             "parameters": asdict(self.method),
             "strength": self.options.strength,
             "weights": self.restorer.facts.get("weights"),
+            "fill": self.options.fill,
+            "other_dates": [other.describe() for other in self.neighbours],
         }
 
     def tags(self) -> dict[str, str]:
@@ -135,6 +170,29 @@ class Fitted:
         return with_provenance(inherited, self.method, self.options, self.restorer.facts.get("weights"), level)
 
 
+@dataclass(frozen=True)
+class Neighbour:
+    """Another date of a scene, fitted on its own and put on the scene's grid."""
+
+    fitted: Fitted
+    days: float
+    find: Callable[[Fitted, Window, torch.device], Evidence | None] = Fitted.evidence
+    """Works its evidence out, or looks it up where it was kept."""
+
+    def evidence(self, window: Window, device: torch.device) -> Evidence | None:
+        found = self.find(self.fitted, window, device)
+        return found and replace(found.to(device), days=self.days)
+
+    def describe(self) -> dict[str, Any]:
+        scene = self.fitted.scene
+        return {"source": scene.name, "time": scene.time and scene.time.isoformat()}
+
+
+def dates_halo(options: MethodOptions) -> int:
+    """How much further a tile must reach when it has other dates."""
+    return CELL * (GUIDED_REACH_CELLS - REACH_CELLS + FILL_REACH_CELLS * options.fill)
+
+
 def with_provenance(
     inherited: Mapping[Any, Any], method: Method, options: MethodOptions, weights: str | None, level: str | None
 ) -> dict[Any, Any]:
@@ -144,10 +202,29 @@ def with_provenance(
         "RSDEHAZE_METHOD": method.name,
         "RSDEHAZE_PARAMETERS": json.dumps({**asdict(method), "strength": options.strength}),
         "RSDEHAZE_WEIGHTS": weights,
+        "RSDEHAZE_FILLED": options.fill and "cloud and shadow were filled from other dates",
         LEVEL_TAG: method.radiometric and level,
     }
     kept = {name: value for name, value in inherited.items() if not str(name).startswith("RSDEHAZE_")}
     return kept | {name: value for name, value in ours.items() if value}
+
+
+def _pixels(scene: Scene, window: Window, device: torch.device) -> Tensor:
+    return to_device(scene.image(window), device)
+
+
+def _blended(
+    correct: Callable[[Tensor, Window], Tensor],
+    fill: tuple[Tensor, ...],
+    patch: Patch,
+    inner: Window,
+    stored: Tensor,
+    strip: Window,
+) -> Tensor:
+    """`correct`, and then the filled image in its share of each pixel."""
+    image, share = (part[:, *strip.relative_to(inner).slices] for part in fill[:2])
+    scale, offset = patch.scaling()
+    return correct(stored, strip).lerp_((image - offset) / scale, share)
 
 
 def _unchanged(stored: Tensor, _strip: Window, /) -> Tensor:

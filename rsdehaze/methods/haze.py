@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.ops.cells import Spread
-from rsdehaze.scene.validity import CORRECTED, TOO_THICK
+from rsdehaze.scene.validity import CLOUD, CORRECTED, FILLED, SHADOW
 from tiling.grid import Window
 
 # A pixel keeps at least this share of its brightness above black, so that water and shadow keep their texture.
@@ -27,6 +27,28 @@ class Haze:
     weight: Tensor
     """The share of each cell that is valid."""
     uncertainty: Tensor | None = None
+    shadow: Tensor | None = None
+    """The chance of cloud shadow, as `opacity` is that of cloud."""
+    means: Tensor | None = None
+    """Each band's mean in each cell as it was observed; NaN where none is valid."""
+    veil: Tensor | None = None
+    """An even veil that is likely, but too uncertain to be removed by default, in blue reflectance."""
+    filled: Tensor | None = None
+    """The share of each cell that was filled from other dates."""
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Haze":
+        """With `function` applied to each field."""
+        return replace(self, **{name: function(field) for name, field in vars(self).items() if field is not None})
+
+    @property
+    def hidden(self) -> Tensor:
+        """The chance of cloud or shadow, whichever is greater."""
+        return self.opacity if self.shadow is None else torch.maximum(self.opacity, self.shadow)
+
+    def ground(self) -> Tensor:
+        """The `means` without their haze."""
+        assert self.means is not None
+        return (self.means - self.path_radiance) / self.transmission
 
     @property
     def amount(self) -> Tensor:
@@ -36,7 +58,9 @@ class Haze:
     @property
     def classes(self) -> Tensor:
         changed = ((self.transmission != 1) | (self.path_radiance != 0)).any(0, keepdim=True)
-        return torch.where(self.opacity > 0.5, TOO_THICK, changed * CORRECTED)
+        classes = torch.where(self.opacity > 0.5, CLOUD, torch.where(self.hidden > 0.5, SHADOW, changed * CORRECTED))
+        # Cloud that is only partly filled is still cloud.
+        return classes if self.filled is None else classes.masked_fill(self.filled > 0.99 * (classes >= CLOUD), FILLED)
 
     def scaled(self, factor: Tensor | float) -> "Haze":
         """The haze whose removal changes each pixel `factor` times as much. At 0, t is exactly 1 and L is 0."""

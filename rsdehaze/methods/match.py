@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import MethodError
-from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter, side_by_side
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.baselines.subtraction import subtract
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import CELL, Cells, Spread, pool, strips
+from rsdehaze.ops.cells import CELL, Cells, Spread, pool, side_by_side, strips
 from rsdehaze.ops.curves import band_quantiles, look_up
 from tiling.grid import Window
 
@@ -48,7 +48,7 @@ class _Pair:
             parts.append(torch.stack([*pool(image, known).parts(), *pool(part.guide, known).parts()]))
             parts.append(pool(image - part.guide, known).deviation[None])
         both, apart = torch.cat(parts[::2], 2), torch.cat(parts[1::2], 2)[0]
-        scene, guide = Cells(*both[:4]), Cells(*both[4:])
+        scene, guide = (Cells(*half) for half in both.chunk(2))
         covariance = (scene.deviation**2 + guide.deviation**2 - apart**2).sum(0, keepdim=True) / 2
         correlation = covariance / ((scene.deviation * guide.deviation).sum(0) + 1e-8)
         return cls(scene, guide, filters.smoothstep(correlation, *SAME_TEXTURE))

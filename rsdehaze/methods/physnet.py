@@ -1,6 +1,6 @@
 """The physics-embedded network as a method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -10,29 +10,55 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.dcp import even_veil
 from rsdehaze.methods.haze import Haze
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
-from rsdehaze.ops.cells import CELL, Cells, Summary
+from rsdehaze.ops.cells import CELL, Cells, Summary, joined
 from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep
 from rsdehaze.options import MethodOptions
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.bands import BLUE_UM, BandSet
 from rsdehaze.scene.header import Header
+from rsdehaze.scene.validity import FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW
+from rsdehaze.series.reference import guidance
 
-# Corrections smaller than this, in reflectance, are within the network's own error, and fade to none.
-NEGLIGIBLE = (0.003, 0.007)
 TYPICAL_CONTRAST = 0.02
-# Where the network is this sure of opaque cloud, nothing is changed.
-SURELY_OPAQUE = (0.5, 0.85)
-CLOUD_MARGIN_CELLS = 2
-# Without calibration, pale ground passes for haze more easily, so the network must give at least these log odds.
-COUNTS_ODDS = 2.0
 SHADOW_RADIUS_CELLS = 3
-# In a picture it depends on the shadows: where they are dark, there is little reason to expect haze at all.
-PICTURE_SHADOWS, PICTURE_ODDS = (0.22, 0.34), (2.5, -1.0)
-# Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
-GLARE_REFLECTANCE = (0.36, 0.5)
 GLARE_RADIUS_CELLS = 10
+# From pictures with dark shadows, where there is little reason to expect haze at all, to those with light ones.
+PICTURE_SHADOWS = (0.22, 0.34)
+# What a product's own flags add to the log odds. They are evidence, and often wrong about thin cloud and snow.
+FLAG_ODDS = 2.0
+# An even veil is taken to be ordinary aerosol: its Angstrom exponent, and the reflectance that it tends to.
+VEIL_EXPONENT, VEIL_AIRLIGHT = 1.3, 0.28
+
+
+@dataclass(frozen=True)
+class Caution:
+    """The rules that hold a network back. Each pair is a range over which a rule comes into force."""
+
+    negligible: tuple[float, float] = (0.003, 0.007)
+    """Corrections smaller than this, in reflectance, are within the network's own error, and fade to none."""
+    haze_odds: float = 0
+    """Added to the log odds of haze in reflectance."""
+    cloud_odds: float = 0
+    shadow_odds: float = 0
+    """Added to the log odds, since cloud or shadow that is missed costs more than ground that is dropped."""
+    hidden: tuple[float, float] = (0.4, 0.5)
+    """Where cloud or shadow is this likely, nothing is changed."""
+    margin_cells: int = 1
+    fade_cells: int = 0
+    """Nor around it, since its edges are too steep for the coarse grid, which would draw a dark ring."""
+    counts_odds: float = 0.5
+    """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
+    picture_odds: tuple[float, float] = (1.0, 0.0)
+    """The same for pictures, at each end of `PICTURE_SHADOWS`."""
+    glare: tuple[float, float] = (0.36, 0.5)
+    """Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone."""
+
+
+# For weights that were never shown real cloud, shadow or other dates, as all those of format 1.
+HAZE_ONLY = Caution((0.003, 0.007), 0, 0, -20, (0.5, 0.85), 2, 1, 2.0, (2.5, -1.0), (0.36, 0.5))
 
 
 def why_unsupported(bands: BandSet) -> str | None:
@@ -47,7 +73,10 @@ def why_unsupported(bands: BandSet) -> str | None:
 
 @dataclass(frozen=True)
 class _Context:
+    """What the survey decided. The network reads `working units * scale + shift`."""
+
     weights: Weights
+    caution: Caution
     bands: list[int]
     """The spectral bands, then any that serve only as evidence."""
     to_slots: Tensor
@@ -60,72 +89,79 @@ class _Context:
     """The position of the shortest visible band."""
     needed_odds: float | None
     darkest: Tensor
+    veil: float
+    """How far the scene's dark ground lies above what a clear sky usually gives, in blue reflectance."""
+    veil_spectrum: list[float]
+    strength: float
 
 
 @dataclass(frozen=True)
 class Physnet(Method):
-    """A network that predicts each band's transmission and path radiance on a coarse grid.
+    """A network that tells haze from cloud and shadow, and removes the haze; it can use other dates.
 
-    See rsdehaze.networks.physnet for its equation, and docs/model-card.md for its training and limits.
+    It predicts each band's transmission and path radiance on a coarse grid. See rsdehaze.networks.physnet for its
+    equation, and docs/model-card.md for its training and limits.
     """
 
     coarse: ClassVar[bool] = True
-    takes: ClassVar[tuple[str, ...]] = ("weights",)
+    takes: ClassVar[tuple[str, ...]] = ("weights", "guide")
+    max_guides: ClassVar[int] = 10_000
+
+    @property
+    def max_halo(self) -> int:
+        return (physnet.REACH_CELLS + 1) * CELL
 
     def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if reason := why_unsupported(bands):
             raise MethodError(reason)
-        Weights.open("physnet", options.weights)
+        if not self.uses_dates(options) and options.guide:
+            raise MethodError(f"{options.weights} was not trained to use other dates; leave out --guide")
+
+    def uses_dates(self, options: MethodOptions) -> bool:
+        return Weights.open("physnet", options.weights).knows_cloud
 
     def weights_identity(self, bands: BandSet, options: MethodOptions) -> str:
         return Weights.open("physnet", options.weights).identity
 
     def prepare(self, survey: Survey) -> Restorer:
-        weights, band_set = Weights.open("physnet", survey.options.weights), survey.radiometry.bands
-        filled = slots.slot_bands(band_set)
-        if survey.radiometry.level in ("sr", "display"):
+        weights, radiometry = Weights.open("physnet", survey.options.weights), survey.radiometry
+        caution, filled = Caution() if weights.knows_cloud else HAZE_ONLY, slots.slot_bands(radiometry.bands)
+        if radiometry.level in ("sr", "display"):
             filled.pop(slots.CIRRUS, None)
-        bands = band_set.having("spectral")
+        bands, wavelengths = radiometry.bands.having("spectral"), survey.wavelengths_um or []
         bands += [band for band in filled.values() if band not in bands]
         to_slots = torch.zeros((len(slots.SLOTS), len(bands)))
         for slot, band in filled.items():
             to_slots[slot, bands.index(band)] = 1
-        from_slots = slots.interpolation(list(filled), survey.wavelengths_um or [])
-        summary = Summary.of(survey.cells(bands))
+        from_slots = slots.interpolation(list(filled), wavelengths)
+        sample = [patch.cells(bands) for patch in survey.patches]
+        summary = Summary.of(joined(sample))
+        veil = even_veil(survey, sample) if weights.knows_cloud else 0
         typical = torch.cat([from_slots, to_slots.T[len(from_slots) :]])
-        scale, shift = physnet.as_reflectance(summary, torch.tensor(survey.radiometry.level == "dn"), typical)
-        darkest = summary.darkest * scale + shift
-        summary = Summary(*(_mixed(to_slots, part)[None] for part in summary.rescaled(scale, shift).parts()))
-        shortest = bands.index(filled[min(filled.keys() - {slots.COASTAL})])
-        level = slots.level_code(survey.radiometry)
+        scale, shift = physnet.as_reflectance(summary, torch.tensor(radiometry.level == "dn"), typical)
+        by_slot = Summary(*(_mixed(to_slots, part)[None] for part in summary.rescaled(scale, shift).parts()))
+        picture_odds = float(
+            np.interp(float(by_slot.dark[0, list(filled)].min()), PICTURE_SHADOWS, caution.picture_odds)
+        )
         context = _Context(
-            weights,
-            bands,
-            to_slots,
-            from_slots[:, : slots.CORRECTED],
-            scale,
-            shift,
-            summary,
-            level,
-            shortest,
-            _needed_odds(survey.radiometry.level, summary, list(filled)),
-            darkest,
+            weights=weights,
+            caution=caution,
+            bands=bands,
+            to_slots=to_slots,
+            from_slots=from_slots[:, : slots.CORRECTED],
+            scale=scale,
+            shift=shift,
+            summary=by_slot,
+            level=slots.level_code(radiometry),
+            shortest=bands.index(filled[min(filled.keys() - {slots.COASTAL})]),
+            needed_odds={"dn": caution.counts_odds, "display": picture_odds}.get(radiometry.level),
+            darkest=summary.darkest * scale + shift,
+            veil=veil,
+            veil_spectrum=[(um / BLUE_UM) ** -VEIL_EXPONENT for um in wavelengths],
+            strength=survey.options.strength,
         )
         facts = {"weights": weights.identity, "reference_bands": [slots.SLOT_NAMES[slot] for slot in filled]}
-        halo = (physnet.REACH_CELLS + 1) * CELL
-        return Restorer(partial(_estimate, context), halo, physnet.ALIGN_CELLS * CELL, facts)
-
-
-def _needed_odds(level: str, summary: Summary, filled: list[int]) -> float | None:
-    if level != "display":
-        return COUNTS_ODDS if level == "dn" else None
-    return float(np.interp(float(summary.dark[0, filled].min()), PICTURE_SHADOWS, PICTURE_ODDS))
-
-
-def _beside_cloud(opacity: Tensor, weight: Tensor) -> Tensor:
-    """1 on opaque cloud and around it. Its edges are too steep for the coarse grid, which would draw a dark ring."""
-    sure = smoothstep(opacity, *SURELY_OPAQUE) * (weight > 0)
-    return box_filter(weight, 1)(maximum(sure, CLOUD_MARGIN_CELLS))
+        return Restorer(partial(_estimate, context), self.max_halo, physnet.ALIGN_CELLS * CELL, facts)
 
 
 def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
@@ -134,25 +170,33 @@ def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
 
 def _estimate(context: _Context, patch: Patch) -> Haze:
     device, count = patch.values.device, len(patch.spectral)
-    scale, shift = context.scale.to(device), context.shift.to(device)
-    cells = patch.cells(context.bands).rescaled(scale, shift)
+    scale, shift, observed = context.scale.to(device), context.shift.to(device), patch.cells(context.bands)
+    cells, to_slots = observed.rescaled(scale, shift), context.to_slots[: slots.CORRECTED]
+    guide = guidance(patch, _mixed(to_slots, scale), _mixed(to_slots, shift)) if patch.others else None
     prediction = context.weights.network(device)(
         Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts())),
         Summary(*(part.to(device) for part in context.summary.parts())),
         torch.full((1,), context.level, device=device),
+        guide,
+        context.caution.haze_odds * (context.needed_odds is None),
     )
     cells, scale, shift = cells.select(range(count)), scale[:count], shift[:count]
     terms = (prediction.depth, prediction.brightening, prediction.offset)
-    depth, brightening, offset = (_mixed(context.from_slots, term[0]) for term in terms)
-    gain, bias = physnet.gain_and_offset(cells, depth, brightening, offset)
-
+    gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
+    cloud, shadow = _cloud_and_shadow(context.caution, prediction, patch.flags)
+    haze = Haze(
+        transmission=1 / gain,
+        path_radiance=(bias + shift * (gain - 1)) / (-scale * gain),
+        opacity=cloud,
+        weight=cells.weight.amax(0, keepdim=True),
+        uncertainty=prediction.log_spread[0].exp() * unit / scale.mean(),
+        shadow=shadow,
+        means=observed.mean[:count].masked_fill(cells.weight == 0, torch.nan),
+    )
     size = (((gain - 1) * cells.mean + bias).abs() / unit + (gain - 1) * TYPICAL_CONTRAST).amax(0, keepdim=True)
-    opacity = prediction.opaque_logit[0].sigmoid()
-    uncertainty = prediction.log_spread[0].exp() * unit / scale.mean()
-    path_radiance = (bias + shift * (gain - 1)) / (-scale * gain)
-    haze = Haze(1 / gain, path_radiance, opacity, cells.weight.amax(0, keepdim=True), uncertainty)
-    factor = smoothstep(size, *NEGLIGIBLE) * (1 - _beside_cloud(opacity, haze.weight))
+    ground = _ground_shows(context, patch, haze, cells)
+    factor = smoothstep(size, *context.caution.negligible) * ground
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]
@@ -162,8 +206,45 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
         shadows = smooth(cells.minimum, cells.weight, SHADOW_RADIUS_CELLS)
         room = (shadows - context.darkest[:count].to(device)).clamp_min(0)
         factor = torch.minimum(factor, room / (shadows * (1 - gain) - bias).clamp_min(1e-6))
-    if patch.radiometry.is_reflectance:
-        shortest = cells.select([context.shortest])
-        brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))
-        factor = factor * (1 - smoothstep(brightness, *GLARE_REFLECTANCE))
-    return haze.scaled(factor)
+    haze = haze.scaled(factor)
+    if context.veil:  # a clear reference leaves no doubt
+        haze = _with_veil(context, patch, haze, ground * (1 - guide.known[0].amax(0)) if guide else ground)
+    return haze
+
+
+def _cloud_and_shadow(caution: Caution, prediction: physnet.Prediction, flags: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The chance of each, in each cell."""
+    cloud, shadow = prediction.cloud_logit[0] + caution.cloud_odds, prediction.shadow_logit[0] + caution.shadow_odds
+    if flags is not None and caution != HAZE_ONLY:
+        flagged = {
+            flag: (flags[::CELL, ::CELL] & flag > 0) * FLAG_ODDS for flag in (FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW)
+        }
+        cloud, shadow = cloud + flagged[FLAG_CLOUD] - flagged[FLAG_SNOW], shadow + flagged[FLAG_SHADOW]
+    return cloud.sigmoid(), shadow.sigmoid()
+
+
+def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> Tensor:
+    """0 on cloud, shadow and snow and around them, and 1 where a correction may be made."""
+    caution = context.caution
+    hidden = maximum(smoothstep(haze.hidden, *caution.hidden) * (haze.weight > 0), caution.margin_cells)
+    shows = 1 - (box_filter(haze.weight, caution.fade_cells)(hidden) if caution.fade_cells else hidden)
+    if not patch.radiometry.is_reflectance:
+        return shows
+    shortest = cells.select([context.shortest])
+    brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))
+    return shows * (1 - smoothstep(brightness, *caution.glare))
+
+
+def _with_veil(context: _Context, patch: Patch, haze: Haze, where: Tensor) -> Haze:
+    """With the even veil that the network leaves: noted and, at a strength above 1, removed."""
+    transmission, path = haze.transmission[context.shortest], haze.path_radiance[context.shortest]
+    dark = context.darkest[context.shortest].to(path.device) + context.veil
+    removed = (dark - (dark - path) / transmission).clamp_min(0)
+    haze = replace(haze, veil=(context.veil - removed).clamp_min(0) * where)
+    if context.strength <= 1:
+        return haze
+    # The whole estimate is scaled by the strength afterwards.
+    extra = (context.veil / context.strength - removed).clamp_min(0) * where * (context.strength - 1)
+    through = 1 - (extra / (VEIL_AIRLIGHT - dark.clamp_max(0.15)) * patch.tensor(context.veil_spectrum)).clamp_max(0.5)
+    path_radiance = haze.path_radiance + haze.transmission * VEIL_AIRLIGHT * (1 - through)
+    return replace(haze, transmission=haze.transmission * through, path_radiance=path_radiance)

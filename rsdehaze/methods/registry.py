@@ -7,6 +7,7 @@ from typing import Any
 
 from rsdehaze.errors import MethodError, OptionError, one_line
 from rsdehaze.methods.base import METHOD_OPTIONS, Method
+from rsdehaze.methods.physnet import why_unsupported
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.scene import Scene
@@ -60,9 +61,7 @@ def choose_method(options: MethodOptions, scene: Scene, needs_haze: bool = False
     if name == "auto" and options.model is not None:
         name = "model"
     elif name == "auto":
-        from rsdehaze.methods.physnet import why_unsupported
-
-        name = "dcp" if why_unsupported(bands) and not options.weights else "physnet"
+        name = "dcp" if why_unsupported(bands) and not (options.weights or options.guide) else "physnet"
     method = method_class(name).configured(name, options.param)
     for option in METHOD_OPTIONS:
         if getattr(options, option) not in (None, ()) and option not in method.takes:
@@ -71,6 +70,9 @@ def choose_method(options: MethodOptions, scene: Scene, needs_haze: bool = False
         raise MethodError(f"{name} needs a clear scene of the same ground; pass it with --guide")
     if len(options.guide) > method.max_guides:
         raise OptionError(f"the method {name} takes at most {method.max_guides} guide, not {len(options.guide)}")
+    if (options.fill or options.neighbours) and not method.uses_dates(options):
+        hint = why_unsupported(bands) or "use physnet with its shipped weights"
+        raise OptionError(f"{name} cannot use other dates here, as --neighbours and --fill need; {hint}")
     if needs_haze and not method.coarse:
         raise MethodError(f"{name} estimates no haze layers or polygons; use physnet or dcp")
     with tile_settings():

@@ -6,6 +6,9 @@ For each reference band it gives a contrast gain g = 1 / t, a brightness gain m 
 
 where I_near is the band's local mean, standing for the neighbouring ground whose light the haze scatters in.
 g, m and o vary smoothly with wavelength, so they can be interpolated to any band, even across the red edge.
+
+Given a clear reference from other dates, it also reads how each cell differs from that, and moves o by a share of
+the difference that is left, averaged over the ground that it judges unchanged. No pixel of the reference is copied.
 """
 
 from dataclasses import dataclass
@@ -30,13 +33,13 @@ from rsdehaze.networks.slots import (
     TYPICAL_SPREAD,
 )
 from rsdehaze.ops.cells import Cells, Summary
-from rsdehaze.ops.filters import smooth
+from rsdehaze.ops.filters import box_sum, smooth
 from tiling.grid import round_up
 
 WIDTHS = (48, 24, 48, 72)
 """Channels of the stem, and on grids of 1, 2 and 4 cells."""
 ALIGN_CELLS = 4
-REACH_CELLS = 23
+REACH_CELLS, GUIDED_REACH_CELLS = 23, 31
 STRIP_CELLS = 2**14
 NEAR_RADIUS_CELLS = 5
 # Errors in a picture's values are about this many times those in reflectance.
@@ -56,6 +59,11 @@ CONTRASTS = (
 # The coastal and cirrus bands often have larger pixels, whose texture tells only how they were resampled.
 SHARP = slice(BLUE, SWIR22 + 1)
 FEATURES = 3 * len(SLOTS) + 3 * (SHARP.stop - SHARP.start) + 3 * len(CONTRASTS) + 4
+# Texture is compared between dates in these bands, since haze dims the first far more than the second.
+TEXTURE_SLOTS = (RED, NIR)
+GUIDE_FEATURES = 3 * CORRECTED + 6 * len(TEXTURE_SLOTS) + 3
+# The difference from the reference is averaged under tents of these radii, in cells.
+PULL_RADII = (0, 1, 3)
 
 
 class Conv(nn.Module):
@@ -85,6 +93,27 @@ class Residual(nn.Module):
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """A clear reference: (example, plane, cell row, cell column), in the units of the scene's cells."""
+
+    mean: Tensor
+    """For each corrected slot."""
+    known: Tensor
+    """For each corrected slot, 1 where there is a reference and 0 elsewhere."""
+    moments: Tensor
+    """See `texture_moments`."""
+    quality: Tensor
+    """From 0 to 1: how clear the dates behind the reference were."""
+    days: Tensor
+    """How far they lie from the scene's date."""
+
+
+def texture_moments(own: Tensor, reference: Tensor) -> Tensor:
+    """From two (..., TEXTURE_SLOTS, 16, row, column) textures: each one's variance, then their covariance."""
+    return torch.cat([(own * own).mean(-3), (reference * reference).mean(-3), (own * reference).mean(-3)], -3)
+
+
+@dataclass(frozen=True)
 class Prediction:
     """(example, slot, cell row, cell column), in the units of the network's input."""
 
@@ -92,11 +121,14 @@ class Prediction:
     brightening: Tensor
     offset: Tensor
     haze_logit: Tensor
-    opaque_logit: Tensor
+    cloud_logit: Tensor
+    shadow_logit: Tensor
     log_spread: Tensor
 
 
 class PhysNet(nn.Module):
+    """Later layers, inputs and outputs stand after those of weights format 1, which so is a corner of this network."""
+
     def __init__(self) -> None:
         super().__init__()
         stem, fine, middle, coarse = WIDTHS
@@ -106,58 +138,109 @@ class PhysNet(nn.Module):
             nn.ReLU(),
             Conv(128, stem + middle + coarse),
         )
-        self.stem = Conv(FEATURES, stem)
+        self.stem = Conv(FEATURES + SHARP.stop - SHARP.start, stem)
         self.fine_in = Conv(stem, fine)
         self.to_middle, self.middle_in = Conv(stem + fine, middle), Residual(middle, 24)
         self.to_coarse = Conv(middle, coarse, 2, 2)
-        self.coarse = nn.Sequential(*(Residual(coarse, 128 if size == 1 else 48, size) for size in (1, 3, 1, 3, 1)))
+        sizes = (1, 3, 1, 3, 1, 1)
+        self.coarse = nn.Sequential(*(Residual(coarse, 128 if size == 1 else 48, size) for size in sizes))
         self.from_coarse, self.middle_out = Conv(coarse, middle), Residual(middle, 24)
         self.from_middle, self.fine_out = Conv(middle, fine), Residual(fine, 24)
-        self.head = Conv(fine, 3 * CORRECTED + 3, gain=0.05)
+        self.head = Conv(fine, 3 * CORRECTED + 4, gain=0.05)
+        self.guide_in = nn.Sequential(Conv(GUIDE_FEATURES, stem), nn.ReLU(), Conv(stem, stem, gain=0.3))
+        self.guide_head = Conv(fine, 1 + len(PULL_RADII) + CORRECTED, gain=0.05)
 
-    def forward(self, cells: Cells, summary: Summary, level: Tensor) -> Prediction:
-        """`cells` and `summary` have one band per slot, in the units that `as_reflectance` gives."""
+    def forward(
+        self, cells: Cells, summary: Summary, level: Tensor, guide: Guidance | None = None, haze_odds: float = 0
+    ) -> Prediction:
+        """`cells` and `summary` have one band per slot, in the units that `as_reflectance` gives.
+
+        The terms are scaled by the chance of haze, to whose log odds `haze_odds` is added.
+        """
         rows, columns = cells.mean.shape[-2:]
         present = (summary.typical != 0).float()
         scene = [
-            _features(Cells(summary.darkest, summary.typical, summary.contrast, present)),
-            _features(Cells(summary.dark, summary.bright, summary.contrast, present)),
-            (level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0,
+            _features(summary.darkest, summary.typical, summary.contrast, present),
+            _features(summary.dark, summary.bright, summary.contrast, present),
+            [(level[:, None] == torch.arange(len(LEVEL_CODES), device=level.device))[..., None, None] * 3.0],
         ]
-        to_stem, to_middle, to_coarse = self.context(torch.cat(scene, 1)).split([WIDTHS[0], *WIDTHS[2:]], 1)
-        fine, middle = self._encode(cells, to_stem)
+        context = self.context(torch.cat([plane for planes in scene for plane in planes], 1))
+        to_stem, to_middle, to_coarse = context.split([WIDTHS[0], *WIDTHS[2:]], 1)
+        fine, middle = self._encode(cells, to_stem, guide)
         middle = self.middle_in(middle.add_(to_middle))
         coarse = self.coarse(self.to_coarse(middle) + to_coarse)
         middle = self.middle_out(_doubled(self.from_coarse(coarse)).add_(middle))
-        raw = self._decode(self.from_middle(middle), fine)[..., :rows, :columns]
-        depth, brightening, offset, haze, opaque, spread = raw.split([CORRECTED] * 3 + [1] * 3, 1)
-        gate = haze.sigmoid()
+        heads = [self.head, self.guide_head] if guide else [self.head]
+        raw, *pull = (part[..., :rows, :columns] for part in self._decode(self.from_middle(middle), fine, heads))
+        depth, brightening, offset, haze, cloud, spread, shadow = raw.split([CORRECTED] * 3 + [1] * 4, 1)
+        gate = (haze + haze_odds).sigmoid()
         depth = (depth - 1.5).sigmoid() * (MAX_DEPTH * gate)
-        return Prediction(depth, brightening * (0.3 * gate), offset * (0.1 * gate), haze, opaque - 3, spread - 4.5)
+        brightening, offset = brightening * (0.3 * gate), offset * (0.1 * gate)
+        if guide:
+            own = cells.select(range(CORRECTED))
+            gain, bias = gain_and_offset(own, depth, brightening, offset)
+            known = guide.known * (own.weight > 0)
+            offset = offset - gate * _pull(guide.mean - gain * own.mean - bias, known, pull[0])
+        return Prediction(depth, brightening, offset, haze, cloud - 3, shadow - 3, spread - 4.5)
 
-    def _encode(self, cells: Cells, context: Tensor) -> tuple[Tensor, Tensor]:
+    def _encode(self, cells: Cells, context: Tensor, guide: Guidance | None) -> tuple[Tensor, Tensor]:
         """The features of each cell, and of each 2 x 2 cells."""
+        planes = [*cells.parts(), _guide_features(cells, guide)] if guide else cells.parts()
         narrowed, pooled = [], []
-        for parts in zip(*(part.split(_strip_rows(part), -2) for part in cells.parts()), strict=True):
+        for parts in zip(*(part.split(_strip_rows(part), -2) for part in planes), strict=True):
             rows, columns = parts[0].shape[-2:]
             padded = [functional.pad(part, (0, -columns % ALIGN_CELLS, 0, -rows % ALIGN_CELLS)) for part in parts]
-            stem = self.stem(_features(Cells(*padded))).add_(context).relu_()
+            minimum, mean, deviation, weight, roughness, *guided = padded
+            present = (weight > 0).float()
+            roughness = (roughness[:, SHARP] + 0.001).log_().add_(4.5).mul_(present[:, SHARP])
+            stem = self.stem(torch.cat([*_features(minimum, mean, deviation, present), roughness], 1)).add_(context)
+            if guided:  # the last feature is 1 where there is a reference, so that other cells are as if alone
+                stem = stem.addcmul_(self.guide_in(guided[0]), guided[0][:, -1:])
+            stem = stem.relu_()
             narrowed.append(fine := self.fine_in(stem))
-            pooled.append(
-                self.to_middle(torch.cat([functional.avg_pool2d(stem, 2), functional.max_pool2d(fine, 2)], 1))
-            )
+            halves = [functional.avg_pool2d(stem, 2), functional.max_pool2d(fine, 2)]
+            pooled.append(self.to_middle(torch.cat(halves, 1)))
         return torch.cat(narrowed, -2), torch.cat(pooled, -2)
 
-    def _decode(self, middle: Tensor, fine: Tensor) -> Tensor:
-        """The head's outputs, as planes."""
+    def _decode(self, middle: Tensor, fine: Tensor, heads: list[Conv]) -> list[Tensor]:
+        """Each head's outputs, as planes."""
         height = _strip_rows(fine)
-        raw = fine.new_empty((len(fine), len(self.head.bias), *fine.shape[-2:]), dtype=torch.float32)
+        raws = [fine.new_empty((len(fine), len(head.bias), *fine.shape[-2:]), dtype=torch.float32) for head in heads]
         for top in range(0, fine.shape[-2], height):
             start, stop = max(0, top - 2), top + height + 2  # one row of `middle` more on each side
             strip = self.fine_out(_doubled(middle[..., start // 2 : stop // 2, :]).add_(fine[..., start:stop, :]))
             with torch.autocast(fine.device.type if fine.is_cuda else "cpu", enabled=False):
-                raw[..., top : top + height, :] = self.head(strip[..., top - start :, :][..., :height, :].float())
-        return raw
+                for raw, head in zip(raws, heads, strict=True):
+                    raw[..., top : top + height, :] = head(strip[..., top - start :, :][..., :height, :].float())
+        return raws
+
+
+def _pull(difference: Tensor, known: Tensor, raw: Tensor) -> Tensor:
+    """How far to move each cell towards the reference, given the `difference` that the estimate alone leaves."""
+    unchanged, by_radius, by_band = raw.split([1, len(PULL_RADII), CORRECTED], 1)
+    trust = unchanged.sigmoid() * known.amax(1, keepdim=True)
+    trusted = torch.cat([difference * known * trust, trust], 1)
+    pull = torch.zeros_like(difference)
+    for radius, share in zip(PULL_RADII, by_radius.softmax(1).split(1, 1), strict=True):
+        total = box_sum(box_sum(trusted, radius), radius)
+        # Where next to nothing is trusted, the pull fades to none.
+        pull = pull + total[:, :-1] * (share / (total[:, -1:] + 0.01 * (2 * radius + 1) ** 4))
+    return pull * by_band.sigmoid()
+
+
+def _guide_features(cells: Cells, guide: Guidance) -> Tensor:
+    known = guide.known * (cells.weight[:, :CORRECTED] > 0)
+    own, other = (mean.clamp(-0.015, 1.2) for mean in (cells.mean[:, :CORRECTED], guide.mean))
+    own_log, other_log = (own + 0.03).log_(), (other + 0.03).log_()
+    levels = [(own - other).mul_(40).asinh_(), (own_log - other_log).mul_(3), other_log.add_(1.8).mul_(1.5)]
+    features = [level.mul_(known) for level in levels]
+    anywhere = known.amax(1, keepdim=True)
+    for moments in (guide.moments * anywhere, box_sum(guide.moments * anywhere, 1) / 9):
+        ours, theirs, shared = moments.chunk(3, 1)
+        ours, theirs = ours + 0.0015**2, theirs + 0.0015**2  # below this, texture is noise
+        contrast_kept, correlation = (shared / theirs).clamp_(-0.5, 2), shared * (ours * theirs).rsqrt()
+        features += [contrast_kept * 2, correlation * 2, (ours / theirs).log_().mul_(0.7)]
+    return torch.cat([*features, guide.quality * 3 - 2, (guide.days + 1).log_() - 2.5, anywhere], 1)
 
 
 def _strip_rows(x: Tensor) -> int:
@@ -170,11 +253,10 @@ def _doubled(x: Tensor) -> Tensor:
     return functional.interpolate(x, scale_factor=2, mode="bilinear")
 
 
-def _features(cells: Cells) -> Tensor:
-    present = (cells.weight > 0).float()
+def _features(minimum: Tensor, mean: Tensor, deviation: Tensor, present: Tensor) -> list[Tensor]:
     # The cirrus band is some twenty times darker than the others.
     boost = present.new_tensor([1.0] * CIRRUS + [8.0])[:, None, None]
-    minimum, mean, deviation = ((part * boost).clamp_(-0.015, 1.2) for part in cells.parts()[:3])
+    minimum, mean, deviation = ((part * boost).clamp_(-0.015, 1.2) for part in (minimum, mean, deviation))
     log_deviation = (deviation + 0.0015).log_()
     levels = [mean * 4 - 0.6, (mean + 0.03).log_().add_(1.8).mul_(1.5)]
     least = minimum[:, SHARP]
@@ -190,7 +272,7 @@ def _features(cells: Cells) -> Tensor:
         )
     visible = slice(BLUE, RED + 1)
     features.append((deviation[:, visible] * 20).tanh_() * 2)
-    return torch.cat(features, 1)
+    return features
 
 
 def as_reflectance(summary: Summary, uncalibrated: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:

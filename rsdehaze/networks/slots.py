@@ -1,7 +1,6 @@
 """The reference bands that networks read, how a scene's bands map onto them, and how they look as a picture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -52,18 +51,6 @@ def interpolation(slots: Sequence[int], wavelengths_um: Sequence[float]) -> Tens
     for slot, unit in zip(anchors, np.eye(len(anchors)), strict=True):
         weights[:, slot] = np.interp(np.log(wavelengths_um), np.log(SLOT_UM[anchors]), unit)
     return torch.from_numpy(weights)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Training examples, (example, slot, row, column). Examples 2k and 2k + 1 may be two parts of one scene."""
-
-    hazy: Tensor
-    target: Tensor
-    valid: Tensor
-    opacity: Tensor
-    level: Tensor
-    one_scene: Tensor
 
 
 RGB = [RED, GREEN, BLUE]

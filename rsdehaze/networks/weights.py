@@ -17,7 +17,7 @@ from torch import nn
 from rsdehaze.errors import MethodError
 from rsdehaze.options import PathOrUrl, identity
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 64 * 2**20
 NETWORKS = {
     "physnet": "rsdehaze.networks.physnet:PhysNet",
@@ -73,6 +73,11 @@ class Weights:
     def identity(self) -> str:
         return f"{self.name} sha256:{self.sha256[:16]}"
 
+    @property
+    def knows_cloud(self) -> bool:
+        """Whether it was trained to mark cloud and shadow and to use other dates, as no weights of format 1 were."""
+        return bool(self.description.get("knows_cloud"))
+
     def network(self, device: torch.device) -> nn.Module:
         """Ready for inference. Built once per process and device."""
         with _building:
@@ -84,11 +89,21 @@ class Weights:
 
     def build(self) -> nn.Module:
         network, state = new_network(self.architecture), safetensors.torch.load(self.content)
+        if self.architecture == "physnet" and self.description["format_version"] == 1:
+            state = _from_format_1(state, network.state_dict())
         shapes = [{name: tensor.shape for name, tensor in part.items()} for part in (state, network.state_dict())]
         if shapes[0] != shapes[1] or not all(tensor.isfinite().all() for tensor in state.values()):
             raise MethodError(f"the weights in {self.name} are damaged or do not fit {self.architecture}")
         network.load_state_dict(state)
         return network
+
+
+def _from_format_1(old: dict[str, torch.Tensor], fresh: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The same physnet in today's shape: the inputs, outputs and layer that it lacked get weights of zero."""
+    state = {name: tensor for name, tensor in fresh.items() if name.startswith(("guide_", "coarse.5."))}
+    state["coarse.5.mix.weight"] = torch.zeros_like(state["coarse.5.mix.weight"])
+    margins = {"stem.weight": (0, 6), "head.weight": (0, 0, 0, 1), "head.bias": (0, 1)}
+    return state | {name: nn.functional.pad(tensor, margins.get(name, ())) for name, tensor in old.items()}
 
 
 def new_network(architecture: str, seed: int = 0) -> nn.Module:

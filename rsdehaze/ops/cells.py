@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import max_pool1d, pad, pixel_unshuffle
 
 from tiling.grid import Window, round_up
 
@@ -23,17 +23,29 @@ class Cells:
     mean: Tensor
     deviation: Tensor
     weight: Tensor
+    roughness: Tensor
+    """The mean size of the second difference between rows. Ground is rough from pixel to pixel, and cloud is not."""
 
     def parts(self) -> tuple[Tensor, ...]:
-        return self.minimum, self.mean, self.deviation, self.weight
+        return self.minimum, self.mean, self.deviation, self.weight, self.roughness
 
     def rescaled(self, scale: Tensor, offset: Tensor) -> "Cells":
         """The cells of `pixels * scale + offset`, for a positive scale."""
         offset = offset * (self.weight > 0)
-        return Cells(self.minimum * scale + offset, self.mean * scale + offset, self.deviation * scale, self.weight)
+        minimum, mean = self.minimum * scale + offset, self.mean * scale + offset
+        return Cells(minimum, mean, self.deviation * scale, self.weight, self.roughness * scale)
 
     def select(self, bands: Sequence[int]) -> "Cells":
         return Cells(*(part[..., list(bands), :, :] for part in self.parts()))
+
+
+def side_by_side(images: Sequence[Tensor]) -> Tensor:
+    """Images of any sizes as one of a single row."""
+    return torch.cat([image.flatten(-2) for image in images], -1).unsqueeze(-2)
+
+
+def joined(sample: Sequence[Cells]) -> Cells:
+    return Cells(*map(side_by_side, zip(*(cells.parts() for cells in sample), strict=True)))
 
 
 def strips(planes: int, window: Window, device: torch.device) -> Iterator[Window]:
@@ -95,19 +107,39 @@ def _pool_strip(image: Tensor, valid: Tensor | None) -> tuple[Tensor, ...]:
     def least(strip: Tensor) -> Tensor:
         return max_pool1d(strip.amin(2).neg_(), CELL).neg_()
 
+    above, middle, below = (slice(row, row + 4, 3) for row in (1, 2, 3))  # two runs of three rows in each cell
+    bends = (image[:, :, above] + image[:, :, below]).sub_(image[:, :, middle], alpha=2).abs_()
     if weight is None:
         minimum, mean = least(image), total(image) / CELL**2
         number = divisor = torch.full_like(mean, CELL**2)
+        roughness = total(bends) / (2 * CELL)
     else:
         weight = weight.view(shape)
         number = total(weight)
         divisor = number.clamp_min(1)
         minimum = least((1 - weight).mul_(torch.finfo(image.dtype).max).add_(image)) * (number > 0)
         mean = total(image) / divisor
+        whole = weight[:, :, above] * weight[:, :, middle] * weight[:, :, below]
+        roughness = total(bends.mul_(whole)) / total(whole).clamp_min(1)
     image.sub_(mean.repeat_interleave(CELL, 2).unsqueeze(2))
     if weight is not None:
         image.mul_(weight)
-    return minimum, mean, (total(image.mul_(image)) / divisor).sqrt(), number / CELL**2
+    return minimum, mean, (total(image.mul_(image)) / divisor).sqrt(), number / CELL**2, roughness
+
+
+def halved(image: Tensor) -> Tensor:
+    """The means of 2 x 2 pixels, in an image of even size."""
+    rows = image[..., ::2, :] + image[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
+
+
+def texture(blocks: Tensor) -> Tensor:
+    """A `halved` image (..., row, column) as (..., 16, cell row, cell column) departures from each cell's mean.
+
+    Means of 2 x 2 pixels still agree between dates that lie a pixel apart. A cell with a NaN has no texture.
+    """
+    places = pixel_unshuffle(blocks.unsqueeze(-3), CELL // 2)
+    return (places - places.mean(-3, keepdim=True)).nan_to_num_(0, 0, 0)
 
 
 class Spread:
@@ -154,7 +186,7 @@ class Summary:
 
     @classmethod
     def of(cls, cells: Cells) -> "Summary":
-        minimum, mean, deviation, weight = (part.flatten(-2) for part in cells.parts())
+        minimum, mean, deviation, weight = (part.flatten(-2) for part in cells.parts()[:4])
         known = weight > 0
         facts = [
             quantiles(minimum, known, (0.01, 0.25)),

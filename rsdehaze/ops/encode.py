@@ -45,7 +45,7 @@ def rewrite(
     result = _empty((len(values), *window.shape), values)
     for band in set(range(len(values))) - set(bands):
         result[band] = values[band][window.slices]
-    limits = _limits(dtype, nodata)
+    limits = limits_of(dtype, nodata)
     can_hit_nodata = nodata is not None and nodata == nodata and (limits is None or limits[0] <= nodata <= limits[1])
     for strip in strips(len(bands), window, values.device):
         source = values[:, *strip.slices]
@@ -76,7 +76,7 @@ def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Ca
     return correct
 
 
-def _limits(dtype: np.dtype, nodata: float | None) -> tuple[float, float] | None:
+def limits_of(dtype: np.dtype, nodata: float | None) -> tuple[float, float] | None:
     """The range of an integer type, less a nodata value at either end."""
     if dtype.kind == "f":
         return None

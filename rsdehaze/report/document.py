@@ -9,7 +9,7 @@ from typing import Any
 from rsdehaze.errors import SourceError
 from rsdehaze.io.staging import beside
 from rsdehaze.options import PathOrUrl
-from rsdehaze.report.findings import NOT_RADIOMETRIC, against_reference
+from rsdehaze.report.findings import FRACTIONS, NOT_RADIOMETRIC, against_reference, percent, warnings_of
 from rsdehaze.report.preview import Preview
 
 FORMAT_VERSION = 1
@@ -81,10 +81,15 @@ class Report(Mapping[str, Any]):
         if not settings["radiometric"]:
             lines.append(NOT_RADIOMETRIC)
         if haze["mean_amount"] is not None:
-            lines.append(
-                f"Haze: mean amount {haze['mean_amount']:.2f}; {haze['corrected_fraction']:.0%} hazy, "
-                f"{haze['clear_fraction']:.0%} clear, {haze['opaque_cloud_fraction']:.0%} too thick to recover"
-            )
+            words = dict(zip(FRACTIONS, ("clear", "hazy", "cloud", "shadow", "filled"), strict=True))
+            shown = [
+                name for name in FRACTIONS if haze.get(name) is not None and (haze[name] or name != "filled_fraction")
+            ]
+            shares = ", ".join(f"{percent(haze[name])} {words[name]}" for name in shown)
+            lines.append(f"Sky: {shares}; mean haze amount {haze['mean_amount']:.2f}")
+            lines += [finding.text for finding in warnings_of(haze)]
+        if others := settings.get("other_dates"):
+            lines.append(f"Other dates used: {', '.join((one['time'] or '')[:10] or one['source'] for one in others)}")
         if scores := against_reference(metrics):
             before, after = (_scores(scores[part]) for part in ("before", "after"))
             label = "Quality against the reference"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rsdehaze.errors import for_caller
+
 Data = Mapping[str, Any]
 # ERGAS on haze-free ground above this is a change of several percent to pixels that needed none.
 HARMFUL_ERGAS = 5
@@ -11,6 +13,10 @@ HARMFUL_ERGAS = 5
 THIN_AMOUNT, DENSE_AMOUNT = 0.15, 0.4
 # Scores within this share of each other are called the same.
 SAME_WITHIN = 0.01
+# The report's name for the share of each class, in the order of their numbers.
+FRACTIONS = ("clear_fraction", "corrected_fraction", "opaque_cloud_fraction", "shadow_fraction", "filled_fraction")
+# A scene is overcast from this share of cloud, and a veil is worth a word from this blue reflectance.
+OVERCAST, NOTABLE_VEIL = 0.85, 0.01
 UNITS = {"toa": "reflectance", "sr": "reflectance", "dn": "working units", "display": "display value, 0 to 1"}
 NOT_RADIOMETRIC = "This method enhances the picture: its output is not radiometric."
 
@@ -32,6 +38,25 @@ def against_reference(metrics: Data | None) -> Data | None:
     return (metrics or {}).get("quality") or (metrics or {}).get("agreement")
 
 
+def warnings_of(haze: Data) -> list[Finding]:
+    """What a user must not overlook: an overcast scene, or a veil that was left."""
+    if (cloud := haze["opaque_cloud_fraction"] or 0) >= OVERCAST:
+        return [
+            Finding(
+                "Overcast",
+                f"The scene is overcast: cloud hides {percent(cloud)} of the ground. Use another date.",
+                True,
+            )
+        ]
+    if (veil := haze.get("likely_veil") or 0) >= NOTABLE_VEIL:
+        text = (
+            f"An even veil of about {veil:.2f} in blue reflectance is likely, but one scene cannot tell it from pale "
+            "ground or a low sun, so it was left. Another date as --guide settles it; --strength 2 removes it."
+        )
+        return [Finding("A veil may remain", for_caller(text), True)]
+    return []
+
+
 def findings(data: Data) -> list[Finding]:
     metrics, found = data["metrics"], []
     if not data["settings"]["radiometric"]:
@@ -42,7 +67,13 @@ def findings(data: Data) -> list[Finding]:
     elif not metrics["change"]["scene"]["pixels"]:
         found.append(Finding("Nothing to measure", "No pixel that was sampled is valid in every spectral band.", True))
     else:
-        found += [_change(data), *_haze_free(metrics), *_unrecovered(data), _reference(metrics)]
+        found += [
+            *warnings_of(data["haze"]),
+            _change(data),
+            *_haze_free(metrics),
+            *_unrecovered(data),
+            _reference(metrics),
+        ]
     return found + [Finding("About the input", advice, True) for advice in data["scene"]["advice"]]
 
 
@@ -50,7 +81,7 @@ def _change(data: Data) -> Finding:
     haze, change = data["haze"], data["metrics"]["change"]
     sentences = []
     if share := haze["corrected_fraction"]:
-        amount = haze["mean_amount"] / (share + haze["opaque_cloud_fraction"])
+        amount = haze["mean_amount"] / share
         kind = "thin" if amount < THIN_AMOUNT else "moderate" if amount < DENSE_AMOUNT else "dense"
         sentences.append(f"Haze was found over {percent(share)} of the valid pixels, where it is {kind} on average.")
     elif share is not None:
@@ -83,11 +114,14 @@ def _unrecovered(data: Data) -> list[Finding]:
     share = data["haze"]["opaque_cloud_fraction"]
     if share is None:
         return []
-    text = "No pixel was marked as too thick to recover, but cloud can be missed: look at the picture."
-    if share:
-        text = f"Cloud hides the ground under {percent(share)} of the valid pixels. Values there are not measurements "
-        text += "of the ground: mask them."
-    return [Finding("What could not be recovered", f"{text} Cloud shadow is not mapped.", share >= 0.01)]
+    hidden, filled = share + (data["haze"].get("shadow_fraction") or 0), data["haze"].get("filled_fraction")
+    text = "No pixel was marked as cloud or shadow, but they can be missed: look at the picture."
+    if hidden:
+        text = f"Cloud hides the ground under {percent(share)} of the valid pixels, and {percent(hidden - share)} lie "
+        text += "in its shadow. They are unchanged, and are not measurements of the ground: mask them."
+    if filled:
+        text += f" {percent(filled)} of the pixels were filled from other dates."
+    return [Finding("What could not be recovered", text, hidden >= 0.01)]
 
 
 def _reference(metrics: Data) -> Finding:

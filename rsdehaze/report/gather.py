@@ -17,10 +17,11 @@ from rsdehaze.methods.fitted import Fitted, Restored
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import strips
 from rsdehaze.ops.encode import to_device
+from rsdehaze.report.findings import FRACTIONS
 from rsdehaze.report.preview import Preview
 from rsdehaze.report.sketch import Canvas, Lattice, Sketch, Sketcher, Truth, View, both
 from rsdehaze.scene.scene import Scene
-from rsdehaze.scene.validity import CLEAR, CORRECTED, TOO_THICK
+from rsdehaze.scene.validity import CLOUD
 from tiling.grid import Window
 from tiling.reduce import Sums
 
@@ -86,7 +87,9 @@ class Recorder:
                 shared = both(view.valid, None if known is None else known[inside])
                 sums["before"] += spectral_sums(view.before, image[:, *inside], shared)
                 sums["after"] += spectral_sums(view.after, image[:, *inside], shared)
-        return Record(dict(sums), self.sketcher(restored, maps, truth) if self.sketcher else None)
+        return Record(
+            dict(sums), self.sketcher(restored, None if maps is None else maps[:3], truth) if self.sketcher else None
+        )
 
     def _truth(self, core: Window, device: torch.device) -> Truth | None:
         if self.reference is None:
@@ -105,7 +108,9 @@ def _files(other: Scene) -> set[str]:
 def _maps(haze: Haze) -> Tensor:
     amount = haze.amount
     uncertainty = torch.full_like(amount, torch.nan) if haze.uncertainty is None else haze.uncertainty
-    return torch.cat([amount, uncertainty, haze.classes.float()])
+    return torch.cat(
+        [amount, uncertainty, haze.classes.float(), torch.zeros_like(amount) if haze.veil is None else haze.veil]
+    )
 
 
 def _change_sums(view: View, maps: Tensor | None) -> dict[str, Sums]:
@@ -115,16 +120,14 @@ def _change_sums(view: View, maps: Tensor | None) -> dict[str, Sums]:
     sums = {"scene": scene, "changed": Sums.of(pixels=_count(moved, valid))}
     if maps is None:
         return sums
-    amount, classes = view.nearest(maps[::2])
-    clear, corrected, opaque = (_count(classes == kind, valid) for kind in (CLEAR, CORRECTED, TOO_THICK))
-    sums["haze"] = Sums.of(
-        valid=clear + corrected + opaque,
-        mean_amount=float((amount if valid is None else torch.where(valid, amount, 0)).sum()),
-        clear_fraction=clear,
-        corrected_fraction=corrected,
-        opaque_cloud_fraction=opaque,
-    )
-    free = (amount < HAZE_FREE_AMOUNT) & (classes != TOO_THICK)
+    amount, classes, veil = view.nearest(maps[[0, 2, 3]])
+    counts = {name: _count(classes == kind, valid) for kind, name in enumerate(FRACTIONS)}
+    means = {"mean_amount": amount, "likely_veil": veil}
+    totals = {
+        name: float((plane if valid is None else torch.where(valid, plane, 0)).sum()) for name, plane in means.items()
+    }
+    sums["haze"] = Sums.of(valid=sum(counts.values()), **counts, **totals)
+    free = (amount < HAZE_FREE_AMOUNT) & (classes < CLOUD)
     count = _count(free, valid)
     if count:  # most strips are wholly hazy or wholly clear, and need no second look
         whole = count == scene["pixels"]
@@ -156,7 +159,7 @@ class Tally:
     def haze(self) -> dict[str, Any]:
         sums = self._sums["haze"]
         valid = float(sums["valid"])
-        names = ("mean_amount", "clear_fraction", "corrected_fraction", "opaque_cloud_fraction")
+        names = ("mean_amount", *FRACTIONS, "likely_veil")
         shares = {name: float(sums[name]) / valid if valid else None for name in names}
         return {**shares, "estimated_by": self._recorder.estimator if valid else None}
 

@@ -14,7 +14,7 @@ from rsdehaze.report.findings import UNITS, Data, against_reference, findings, p
 from rsdehaze.report.preview import (
     ANGLE_RAMP,
     HAZE_RAMP,
-    TOO_THICK,
+    MARKS,
     UNCERTAINTY_RAMP,
     Map,
     Preview,
@@ -96,7 +96,11 @@ def _figures(data: Data) -> list[tuple[str, str, str]]:
     if haze["mean_amount"] is not None:
         figures += [
             ("Hazy", percent(haze["corrected_fraction"]), f"mean haze amount {haze['mean_amount']:.2f}"),
-            ("Too thick to recover", percent(haze["opaque_cloud_fraction"]), "of the valid pixels"),
+            (
+                "Cloud",
+                percent(haze["opaque_cloud_fraction"]),
+                f"and {percent(haze.get('shadow_fraction') or 0)} shadow",
+            ),
         ]
     scores = against_reference(metrics) if metrics and metrics["kind"] == "quality" else None
     for key, unit in (("sam", "°"), ("ergas", "")):
@@ -224,11 +228,11 @@ def _haze_maps(data: Data, preview: Preview) -> list[Map]:
     method, estimator = data["settings"]["method"], data["haze"]["estimated_by"]
     amount, uncertainty = Map("Haze", "No estimate was made."), Map("Uncertainty", f"{method} gives no uncertainty.")
     if np.isfinite(preview.amount).any():
-        top, thick = min(1, ramp_top(preview.amount, 0.3)), preview.classes == TOO_THICK
+        top = min(1, ramp_top(preview.amount, 0.3))
         caption = "1 \N{MINUS SIGN} transmission, in the band that haze affects most."
-        caption += " Red is too thick to recover." * bool(thick.any())
+        caption += "".join(f" {words}." for kind, (_, words) in MARKS.items() if (preview.classes == kind).any())
         caption += f" Estimated by {estimator}, since {method} maps none." * (estimator not in (method, None))
-        uri = coloured(preview.amount, HAZE_RAMP, top, thick)
+        uri = coloured(preview.amount, HAZE_RAMP, top, preview.classes)
         amount = Map("Haze", caption, uri, HAZE_RAMP, f"{top:g}")
     if np.isfinite(preview.uncertainty).any():
         top = ramp_top(preview.uncertainty, 1e-3)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM, Band, BandSet
-from rsdehaze.scene.validity import TOO_THICK
+from rsdehaze.scene.validity import CLOUD, FILLED, SHADOW
 from tiling.grid import Shape, Window
 
 MAX_SIDE = 768
@@ -117,7 +117,7 @@ class Stretch:
         if scene["level"] == "display" or not valid.any():
             return cls(bands, np.zeros(3), np.ones(3), 1)
         # Fitted to cloud, the stretch would leave the ground black.
-        ground = valid & np.tile(thinned(preview.classes, STRETCH_PIXELS) != TOO_THICK, 2)
+        ground = valid & np.tile(thinned(preview.classes, STRETCH_PIXELS) != CLOUD, 2)
         values = values[:, ground if ground.sum() > valid.sum() / 10 else valid].astype("float64")
         low, high = np.percentile(values, STRETCH_PERCENTILES, axis=1)
         if scene["level"] != "dn":  # a common gain keeps the colours true
@@ -141,8 +141,12 @@ class Stretch:
 MAX_MAP_SIDE = 320
 # Few enough to compress well, and more than the eye tells apart.
 LEVELS = 64
-INVALID, MARKED = LEVELS, LEVELS + 1
-MARK_COLOUR = "#e5484d"
+INVALID = LEVELS
+MARKS = {
+    CLOUD: ("#e5484d", "Red is cloud"),
+    SHADOW: ("#4a3b2a", "Brown is shadow"),
+    FILLED: ("#30a46c", "Green was filled"),
+}
 # Each runs from light to dark, so it also reads in grey and without full colour vision.
 HAZE_RAMP = ("#f4f8fb", "#a9cfe5", "#4b94c8", "#1d4f91", "#101c45")
 UNCERTAINTY_RAMP = ("#faf7fc", "#d2bfe6", "#9a74c6", "#5f3596", "#27104a")
@@ -193,16 +197,21 @@ def _palette(ramp: Ramp) -> bytes:
     stops = np.array([ImageColor.getrgb(colour) for colour in ramp])
     places = np.linspace(0, len(ramp) - 1, LEVELS)
     colours = np.column_stack([np.interp(places, range(len(ramp)), channel) for channel in stops.T])
-    return np.vstack([colours.round(), (0, 0, 0), ImageColor.getrgb(MARK_COLOUR)]).astype("uint8").tobytes()
+    return (
+        np.vstack([colours.round(), (0, 0, 0), *(ImageColor.getrgb(colour) for colour, _ in MARKS.values())])
+        .astype("uint8")
+        .tobytes()
+    )
 
 
-def coloured(values: np.ndarray, ramp: Ramp, top: float, marked: np.ndarray | None = None) -> str:
+def coloured(values: np.ndarray, ramp: Ramp, top: float, classes: np.ndarray | None = None) -> str:
     """A map from 0 to `top`; transparent where it is NaN."""
     picks = (slice(None, None, math.ceil(max(values.shape) / MAX_MAP_SIDE)),) * 2
     values = values[picks]
     levels = np.where(np.isnan(values), INVALID, values.clip(0, top) * ((LEVELS - 1) / top) + 0.5).astype("uint8")
-    if marked is not None:
-        levels[marked[picks]] = MARKED
+    if classes is not None:
+        for entry, kind in enumerate(MARKS, INVALID + 1):
+            levels[classes[picks] == kind] = entry
     image = Image.fromarray(levels)
     image.putpalette(_palette(ramp))
     return _uri(image, "png", compress_level=1, transparency=INVALID)

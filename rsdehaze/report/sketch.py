@@ -12,7 +12,7 @@ from rsdehaze.methods.fitted import Restored
 from rsdehaze.ops.cells import CELL, floats
 from rsdehaze.report.preview import Detail, Preview, preview_step, shown_bands
 from rsdehaze.scene.radiometry import Radiometry
-from rsdehaze.scene.validity import TOO_THICK
+from rsdehaze.scene.validity import CLOUD
 from tiling.grid import Shape, Window
 
 Picks = tuple[slice, slice]
@@ -159,7 +159,7 @@ class Sketcher:
             change, texture = np.abs(after - before), np.abs(after - np.roll(after, 1, 1))
             # The small terms decide where nothing changed, and where the ground is flat.
             worth = np.sqrt(change * texture) * (1 - np.nan_to_num(amount)) ** 2 + 1e-3 * change + 1e-4 * texture + 1e-9
-        worth = np.where(np.isfinite(worth), np.where(classes == TOO_THICK, 1e-12, worth), 0)
+        worth = np.where(np.isfinite(worth), np.where(classes >= CLOUD, 1e-12, worth), 0)
         rows, columns = (min(length, max(1, side // step)) for length in worth.shape)
         table = np.zeros((worth.shape[0] + 1, worth.shape[1] + 1))
         table[1:, 1:] = worth.cumsum(0).cumsum(1)

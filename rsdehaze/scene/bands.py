@@ -19,7 +19,7 @@ CIRRUS_UM = (1.35, 1.41)
 THERMAL_FROM_UM = 3.0
 PLAUSIBLE_UM = (0.3, 15.0)
 # Two sensors' bands of one name count as the same band if their centres are this close.
-SAME_BAND_RATIO = 1.04
+SAME_BAND_WITHIN = 0.04
 # Sensors place a band of one common name within this fraction of its usual wavelength.
 COMMON_NAME_WITHIN = 0.07
 
@@ -99,21 +99,28 @@ class BandSet:
         return chosen
 
     def matches_in(self, other: "BandSet", other_name: str) -> list[int]:
-        """The other scene's band for each of these spectral ones: by wavelength, else by name, else by order."""
+        """The other scene's band for each of these spectral ones."""
+        found = self.shared_with(other, other_name)
+        if missing := [self.bands[index].name for index in self.having("spectral") if index not in found]:
+            raise SourceError(f"{other_name} has no band to match {', '.join(missing)}")
+        return [found[index] for index in self.having("spectral")]
+
+    def shared_with(self, other: "BandSet", other_name: str) -> dict[int, int]:
+        """The other scene's band for each spectral or cirrus band that has one: by wavelength, name or order."""
+        if not (self.wavelengths_known and other.wavelengths_known):
+            return dict(zip(self.having("spectral"), self._by_name_or_order(other, other_name), strict=True))
+        centres = {index: self.bands[index].wavelength_um or 0 for index in self.having("spectral", "cirrus")}
+        found = {index: other.nearest(centre, SAME_BAND_WITHIN) for index, centre in centres.items()}
+        # B08 is close enough to stand in for B8A, but not for both itself and B8A.
+        for index, match in found.items():
+            if match is not None and centres[index] != other.bands[match].wavelength_um:
+                rival = self.nearest(other.bands[match].wavelength_um or 0)
+                if rival is not None and rival != index and found.get(rival) == match:
+                    found[index] = None
+        return {index: match for index, match in found.items() if match is not None}
+
+    def _by_name_or_order(self, other: "BandSet", other_name: str) -> list[int]:
         spectral, candidates = self.having("spectral"), other.having("spectral")
-        if self.wavelengths_known and other.wavelengths_known:
-            found = {
-                index: other.nearest(self.bands[index].wavelength_um or 0, SAME_BAND_RATIO - 1) for index in spectral
-            }
-            # B08 is close enough to stand in for B8A, but not for both itself and B8A.
-            for index, match in found.items():
-                if match is not None and self.bands[index].wavelength_um != other.bands[match].wavelength_um:
-                    rival = self.nearest(other.bands[match].wavelength_um or 0)
-                    if rival is not None and rival != index and found.get(rival) == match:
-                        found[index] = None
-            if missing := [self.bands[index].name for index, match in found.items() if match is None]:
-                raise SourceError(f"{other_name} has no band to match {', '.join(missing)}")
-            return [match for match in found.values() if match is not None]
         by_name = {other.bands[index].name: index for index in candidates}
         if sorted(by_name) == sorted(self.bands[index].name for index in spectral):
             return [by_name[self.bands[index].name] for index in spectral]
@@ -233,7 +240,7 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
         return _at(name, name, found_from)
     key = band_number(name) or name.lower()
     centres = [sensor.wavelengths[key] for sensor in sensors if key in sensor.wavelengths]
-    if centres and max(centres) / min(centres) <= SAME_BAND_RATIO:
+    if centres and max(centres) / min(centres) <= 1 + SAME_BAND_WITHIN:
         return _at(name, centres[0], found_from)
     plain = simplified(_NUMBERED.sub(" ", name)).removeprefix("band").removesuffix("band")
     if plain in COMMON_NAMES:

@@ -70,7 +70,8 @@ class Grid:
         return np.column_stack(~self.affine @ (points[:, 0], points[:, 1]))
 
     def crop(self, window: Window) -> "Grid":
-        return Grid(window.shape, self.crs, self.affine @ Affine.translation(window.left, window.top))
+        moved = None if self.transform is None else self.transform @ Affine.translation(window.left, window.top)
+        return Grid(window.shape, self.crs, moved)
 
     def zoom(self, factor: float) -> "Grid":
         """The same ground from the same corner, in pixels `factor` times as large."""
@@ -80,6 +81,14 @@ class Grid:
     def within(self, other: "Grid") -> Affine:
         """The map from this grid's pixels to those of another in the same CRS."""
         return Affine(*np.round((~other.affine @ self.affine)[:6], 9))
+
+    def corner_of(self, other: "Grid") -> Shape | None:
+        """The row and column at which another grid begins, if it has this one's very pixels."""
+        if not (self.is_placed and other.is_placed and self.crs == other.crs):
+            return None
+        within = other.within(self)
+        corner = round(within.f), round(within.c)
+        return corner if self.crop(Window.whole(other.shape).moved(*corner)).matches(other) else None
 
     def matches(self, other: "Grid") -> bool:
         """Grids of one size count as the same unless both are georeferenced and say otherwise."""

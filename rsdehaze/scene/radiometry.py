@@ -20,6 +20,8 @@ LEVEL_ADVICE = "The level is an estimate; --level toa or --level sr would give a
 # Rayleigh scattering alone gives more blue than this at the top of the atmosphere.
 DARKEST_TOA_BLUE = 0.055
 CLEAREST_SKY_BLUE = 0.052
+# A clear sky's light falls by this power of the wavelength; less than Rayleigh's 4, as no sky is free of aerosol.
+RAYLEIGH_EXPONENT = 3.5
 # There, dark ground is at least this much brighter in blue than in red. Bare soil need not be, but is brighter.
 RAYLEIGH_BLUE_OVER_RED = 0.024
 DARKEST_TOA_SOIL_BLUE = 0.085
@@ -38,6 +40,8 @@ class Radiometry:
     scaling_from: str
     advice: tuple[str, ...] = ()
     offset_assumed: bool = False
+    blank: bool = False
+    """The scene has no valid pixel, so its pixels say nothing."""
     white: float = 1.0
     """The stored value that was found to be 1 in working units, where there is no scale to reflectance."""
 
@@ -48,6 +52,10 @@ class Radiometry:
     def scaling(self, bands: Sequence[int]) -> np.ndarray:
         """The scales and the offsets of some bands, each float32 (band, 1, 1)."""
         return np.array([self.scales, self.offsets], "float32")[:, list(bands), None, None]
+
+    def in_units_of(self, other: "Radiometry") -> float:
+        """The factor from these working units to another scene's. Counts are compared as they are stored."""
+        return self.white / other.white if other.level == "dn" else 1
 
     def level_mismatch(self, other: "Radiometry", name: str) -> str | None:
         """Why the scene `name` is no fair truth for this one, if it is surely at the other level."""
@@ -68,7 +76,7 @@ class Radiometry:
         """For each spectral band, the least that any ground can measure: at the top of the atmosphere, the sky."""
         sky = CLEAREST_SKY_BLUE * (self.level == "toa" and self.level_certain)
         wavelengths = (self.bands.bands[index].wavelength_um for index in self.bands.having("spectral"))
-        return [sky * (um / BLUE_UM) ** -3.5 if um else 0 for um in wavelengths]
+        return [sky * (um / BLUE_UM) ** -RAYLEIGH_EXPONENT if um else 0 for um in wavelengths]
 
     def describe(self) -> dict[str, Any]:
         bands = zip(self.bands.bands, self.scales, self.offsets, strict=True)
@@ -110,7 +118,9 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
         advice.append(LEVEL_ADVICE)
     scales, offsets = (tuple(values.tolist()) for values in (scaling.scales, scaling.offsets))
     found = (level_from, scaling.found_from, tuple(advice), scaling.offset_assumed)
-    return Radiometry(bands, level, certain, scales, offsets, *found, white=1 / scales[bands.having("spectral")[0]])
+    return Radiometry(
+        bands, level, certain, scales, offsets, *found, blank=not sample, white=1 / scales[bands.having("spectral")[0]]
+    )
 
 
 def stated_level(header: Header, bands: BandSet, options: ReadOptions) -> tuple[Level | None, str]:

@@ -15,7 +15,8 @@ from rsdehaze.scene.bands import BandSet, identify_bands, with_wavelength
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import Radiometry, decide_radiometry
-from rsdehaze.scene.validity import Block, find_valid
+from rsdehaze.scene.time import acquired
+from rsdehaze.scene.validity import Block, find_valid, own_flags, without_excluded
 from tiling.grid import Window, lattices
 from tiling.schedule import default_workers
 
@@ -53,7 +54,7 @@ class Scene:
     sidecars: Mapping[str, Source] = field(default_factory=dict)
     """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the suffix of their file."""
     exclusions: tuple[Source, ...] = ()
-    """One-band sources on the same grid, such as `--mask`, that are true where pixels are left alone."""
+    """One-band sources on the same grid, such as `--mask` and a product's quality bands, that hold flags."""
     notes: tuple[str, ...] = ()
     assembled: bool = False
     """Whether the scene was put together from a product's files or a file's bands, and so has a header of ours."""
@@ -78,7 +79,7 @@ class Scene:
         for name, values in (("scale", options.scale), ("offset", options.offset)):
             if values is not None and len(values) not in (1, len(header.bands)):
                 raise OptionError(f"--{name} has {len(values)} values but {header.name} has {len(header.bands)} bands")
-        scene = cls(source, header, identify_bands(header, options), options)
+        scene = cls(source, header, identify_bands(header, options), options, time=acquired(header))
         if any(header.bands[index].colour == "palette" for index in scene.spectral):
             raise SourceError(
                 f"{header.name} holds palette indexes, not brightness; expand it with gdal_translate -expand rgb"
@@ -100,15 +101,12 @@ class Scene:
 
     def read(self, window: Window) -> Block:
         values, mask = self.source.read(window)
-        valid = find_valid(values, self.allowed(window, mask), self.header.nodata, self.bands)
-        return Block(window, values, valid, mask)
+        allowed, flags = without_excluded(mask, self.outside_flags(window) + own_flags(values, self.bands))
+        return Block(window, values, find_valid(values, allowed, self.header.nodata, self.bands), mask, flags)
 
-    def allowed(self, window: Window, mask: np.ndarray | None) -> np.ndarray | None:
-        """The source's own `mask`, less what `--mask` and the product's flags exclude."""
-        for exclusion in self.exclusions:
-            kept = ~exclusion.read(window)[0][0]
-            mask = kept if mask is None else mask & kept
-        return mask
+    def outside_flags(self, window: Window) -> list[np.ndarray]:
+        """The flags of each of the `exclusions`."""
+        return [exclusion.read(window)[0][0] for exclusion in self.exclusions]
 
     def image(self, window: Window) -> np.ndarray:
         """The `spectral` bands in working units; NaN in all of them where any is invalid."""
@@ -169,7 +167,7 @@ class Scene:
 
     def describe(self) -> dict[str, Any]:
         """What was found, as `info` prints it and the report records it."""
-        return self.header.describe() | self.radiometry.describe()
+        return self.header.describe() | {"time": self.time and self.time.isoformat()} | self.radiometry.describe()
 
     def close(self) -> None:
         for source in (self.source, *self.sidecars.values(), *self.exclusions):

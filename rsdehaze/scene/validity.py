@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -12,33 +12,43 @@ from rsdehaze.scene.header import Header
 from tiling.grid import Window
 
 # What became of a valid pixel.
-CLEAR, CORRECTED, TOO_THICK = 0, 1, 2
-SCL_NO_DATA, SCL_SATURATED = 0, 1
-QA_PIXEL_FILL = 0b1
+CLEAR, CORRECTED, CLOUD, SHADOW, FILLED = range(5)
+CLASS_MEANINGS = "0 clear, 1 corrected, 2 cloud, 3 shadow, 4 filled"
+# What a mask or a product's quality band says of a pixel, as bits. Only the first excludes it: thin cloud is the job.
+FLAG_EXCLUDED, FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW = 1, 2, 4, 8
+# By class: no data, saturated, cloud shadow, cloud of high probability, and snow.
+SCL_FLAGS = {0: FLAG_EXCLUDED, 1: FLAG_EXCLUDED, 3: FLAG_SHADOW, 9: FLAG_CLOUD, 11: FLAG_SNOW}
+# By bit: fill, cloud, cloud shadow and snow.
+QA_PIXEL_FLAGS = {0b1: FLAG_EXCLUDED, 0b1000: FLAG_CLOUD, 0b1_0000: FLAG_SHADOW, 0b10_0000: FLAG_SNOW}
 # Bands 1 to 7 saturated, dropped pixel, terrain occlusion. Bit 8 is cirrus, or a thermal gain that any desert fills.
-QA_RADSAT_FAULTS = 0b1010_0111_1111
-# Blackfill, and missing or suspect data in any band. Bit 1 is cloud.
-UDM_FAULTS = 0b1111_1101
+QA_RADSAT_FLAGS = {0b1010_0111_1111: FLAG_EXCLUDED}
+# Blackfill, and missing or suspect data in any band; and cloud.
+UDM_FLAGS = {0b1111_1101: FLAG_EXCLUDED, 0b10: FLAG_CLOUD}
 
 Rule = Callable[[np.ndarray], np.ndarray]
+"""From the values of a band to their flags."""
 
 
-def _scene_classes(values: np.ndarray) -> np.ndarray:
-    return (values == SCL_NO_DATA) | (values == SCL_SATURATED) | np.isnan(values)
-
-
-def _bits(wanted: int, missing: int, values: np.ndarray) -> np.ndarray:
+def _look_up(table: np.ndarray, missing: int, values: np.ndarray) -> np.ndarray:
     """In a floating-point cube the band's nodata value, `missing`, has become NaN."""
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, nan=missing).clip(0, 65535)
-    return values.astype("uint16", copy=False) & wanted != 0
+    return table.take(values if values.dtype == np.uint8 else values.astype("uint16", copy=False), mode="wrap")
+
+
+def _bits(flags: dict[int, int], missing: int = 0) -> Rule:
+    table = np.bitwise_or.reduce([(np.arange(2**12) & bits != 0) * flag for bits, flag in flags.items()])
+    return partial(_look_up, np.tile(table.astype("uint8"), 16), missing)
 
 
 _RULES: dict[str, Rule] = {
-    "scl": _scene_classes,
-    "qa.?pixel|pixel.?qa": partial(_bits, QA_PIXEL_FILL, QA_PIXEL_FILL),
-    "qa.?radsat": partial(_bits, QA_RADSAT_FAULTS, 0),
-    "udm1?": partial(_bits, UDM_FAULTS, 0),
+    "scl": partial(_look_up, np.array([SCL_FLAGS.get(value, 0) for value in range(256)], "uint8"), 0),
+    "qa.?pixel|pixel.?qa": _bits(QA_PIXEL_FLAGS, missing=1),
+    "qa.?radsat": _bits(QA_RADSAT_FLAGS),
+    "udm1?": _bits(UDM_FLAGS),
+    "udm2_cloud": _bits({1: FLAG_CLOUD}),
+    "udm2_shadow": _bits({1: FLAG_SHADOW}),
+    "udm2_snow": _bits({1: FLAG_SNOW}),
 }
 
 
@@ -48,7 +58,7 @@ def flag_rules(names: list[str]) -> dict[int, Rule]:
 
 
 def flag_rule(name: str) -> Rule | None:
-    """From the values of the band with this name to the pixels that they exclude."""
+    """The rule for the band with this name."""
     name = name.lower()
     return next((rule for key, rule in _RULES.items() if re.search(rf"(?<![a-z0-9])(?:{key})(?![a-z0-9])", name)), None)
 
@@ -73,6 +83,8 @@ class Block:
     values: np.ndarray
     valid: np.ndarray | None = None
     mask: np.ndarray | None = None
+    flags: np.ndarray | None = None
+    """(row, column) bits from the scene's masks and quality bands."""
 
     @classmethod
     def blank(cls, window: Window, header: Header) -> "Block":
@@ -96,6 +108,20 @@ def clipped(
     return values, mask if inside is None else mask & inside
 
 
+def own_flags(values: np.ndarray, bands: BandSet) -> list[np.ndarray]:
+    """The flags of each quality band among the values."""
+    return [rule(values[index]) for index in bands.having("qa") if (rule := flag_rule(bands.bands[index].name))]
+
+
+def without_excluded(mask: np.ndarray | None, flags: list[np.ndarray]) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """A mask less the pixels that any of the flags exclude, and the flags as one."""
+    if not flags:
+        return mask, None
+    joined = reduce(np.bitwise_or, flags)
+    kept = joined & FLAG_EXCLUDED == 0
+    return kept if mask is None else mask & kept, joined
+
+
 def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet) -> np.ndarray | None:
     """Invalid are: masked, transparent and flagged pixels, nodata, non-finite values and undeclared fill.
 
@@ -105,7 +131,6 @@ def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None
     spectral = bands.having("spectral")
     excluded = [] if mask is None else [~mask]
     excluded += [values[index] == 0 for index in bands.having("alpha")]
-    excluded += [rule(values[index]) for index in bands.having("qa") if (rule := flag_rule(bands.bands[index].name))]
     eight_bit = values.dtype.itemsize == 1
     fills = {fill for fill in (nodata, None if eight_bit else 0) if fill is not None}
     if bands.sensor == "sentinel-2":

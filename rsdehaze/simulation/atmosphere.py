@@ -23,10 +23,10 @@ from tiling.grid import Window
 KINDS = (*LAYERS, *VEILS)
 MAX_ADJACENCY_CELLS = 8
 HALO = (2 * MAX_ADJACENCY_CELLS + 2) * CELL
-# Between these cloud reflectances the ground sinks below the noise, and cloud must stay cloud.
-OPAQUE_REFLECTANCE = (0.27, 0.45)
-# Layers deeper than this are cloud whose shadow is part of the scene, and not haze to remove.
-SHADOWING_DEPTH = 3
+# Ground is gone where so little of its contrast is left, or where the cloud above it is this bright.
+HIDDEN_CONTRAST, HIDING_REFLECTANCE = (0.1, 0.19), (0.23, 0.33)
+# Ground is in shadow where it has lost this share of its light.
+SHADOW_LOSS = (0.35, 0.5)
 # A cloud shades the ground elsewhere than it hides it, but for the diffuse light that it also takes.
 SHADOW_SHARPNESS = 0.85
 BRIGHTEST_AIRLIGHT_REFLECTANCE = 0.35
@@ -38,6 +38,8 @@ class Hazed:
     recoverable: Tensor
     """What a perfect method would return: the ground, but opaque cloud and its shadow left as they are."""
     opacity: Tensor
+    shadow: Tensor
+    """Like `opacity`, from 0 to 1; NaN where it cannot be told."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Atmosphere:
     seed: int = 0
     view_loss: float = 1.3
     sun_loss: float = 2.3
+    side_light: float = 0
+    """The logarithm of a further factor on the light that reaches ground under the haze."""
 
     @classmethod
     def draw(cls, random: np.random.Generator, kinds: Sequence[str], patchy: bool, size: float = 1) -> "Atmosphere":
@@ -88,28 +92,39 @@ class Atmosphere:
 
     def _scatter(self, ground: Tensor, wavelengths_um: np.ndarray, window: Window, valid: Tensor | None) -> Hazed:
         if not self.layers:
-            return Hazed(ground, ground, torch.zeros(window.shape))
+            return Hazed(ground, ground, torch.zeros(window.shape), torch.zeros(window.shape))
         extinction, backscatter, absorption, sun_loss = torch.zeros((4, *ground.shape))
+        lit, glow = ground, None
         for layer in self.layers:
             seen = layer.seen(window, wavelengths_um)
             per_unit = layer.spectra(wavelengths_um)
             for total, spectrum in zip((extinction, backscatter, absorption), per_unit, strict=True):
                 total.addcmul_(seen, spectrum)
             shading = layer.shading(window) if any(layer.shadow_px) else seen
-            if layer.depth > SHADOWING_DEPTH:
-                ground = ground * (0.3 + 0.7 / (1 + shading * per_unit[1]))
+            if layer.top:
+                lit, glow = lit * layer.top.sunlight(shading * layer.depth, wavelengths_um), layer.top
             else:
                 shading = torch.lerp(seen, shading, SHADOW_SHARPNESS)
                 sun_loss.addcmul_(shading, self.sun_loss * per_unit[1] + 1.4 * per_unit[2])
-        cells = pool(ground, valid)
+        if self.side_light:
+            lit = lit * torch.exp(self.side_light * smoothstep(backscatter[0].mean(), 0, 0.035))
+        cells = pool(lit, valid)
         near = Spread(smooth(cells.mean, cells.weight, self.adjacency_cells)).over(Window.whole(window.shape))
         reflected = backscatter / (backscatter + 1)
         direct = extinction.neg_().exp_()
         diffuse = absorption.neg_().exp_().div_(backscatter.mul_(self.view_loss).add_(1)).sub_(direct).clamp_min_(0)
-        image = diffuse.mul_(near).addcmul_(direct, ground).div_(sun_loss.add_(1))
+        image = diffuse.mul_(near).addcmul_(direct, lit).div_(sun_loss.add_(1))
         # Light bounces between bright ground and the haze above it.
-        image = image.div_(1 - near.clamp_(0, 1).mul_(reflected)).add_(reflected)
+        image = image.div_(1 - near.clamp_(0, 1).mul_(reflected))
+        image.add_(reflected * glow.brightness(reflected, wavelengths_um, window) if glow else reflected)
         if self.noise:
             image.addcmul_(grain(self.seed, len(ground), window), 1 - direct, value=self.noise)
-        opacity = smoothstep(reflected[int(np.abs(wavelengths_um - 0.56).argmin())], *OPAQUE_REFLECTANCE)
-        return Hazed(image, torch.lerp(ground, image, opacity), opacity)
+        green, red, nir = (int(np.abs(wavelengths_um - um).argmin()) for um in (0.56, 0.665, 0.84))
+        faint = 1 - smoothstep(direct[red] / sun_loss[red], *HIDDEN_CONTRAST)
+        veiled = smoothstep(reflected[green], 0.04, 0.09)
+        opacity = torch.maximum(faint * veiled, smoothstep(reflected[green], *HIDING_REFLECTANCE))
+        light = (lit[nir] / ground[nir].clamp_min(1e-4) / sun_loss[nir]).masked_fill_(ground[nir] < 1e-4, 1)
+        shadow = smoothstep(1 - light, *SHADOW_LOSS) * (1 - veiled)
+        recoverable = torch.lerp(ground, image, torch.maximum(opacity, shadow))
+        # A shadow does not show on water.
+        return Hazed(image, recoverable, opacity, shadow.masked_fill_((ground[nir] < 0.06) & (shadow > 0), torch.nan))

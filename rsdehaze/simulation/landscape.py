@@ -101,10 +101,10 @@ class Painter:
         )
 
     def snow(self) -> Tensor:
-        snow = self.spectrum("snow").clamp_max(1) * self.texture(log_uniform(self._random, 0.004, 0.04))
+        snow = self.spectrum("snow").clamp_max(1) * self.texture(log_uniform(self._random, 0.01, 0.06))
         bare = self.spectrum("forest", "dark rock") * self.texture(0.2)
-        share = self.region(200, self._random.uniform(-0.5, 2), log_uniform(self._random, 0.1, 1))
-        ground = torch.lerp(snow, bare, share * self._random.uniform(0.5, 1) * self.texture(0.15).clamp_max(1))
+        share = self.region(120, self._random.uniform(-0.3, 1.3), log_uniform(self._random, 0.02, 0.2))
+        ground = torch.lerp(snow, bare, share * self.texture(0.4).clamp_max(1))
         # Shade on snow is lit by the blue sky.
         return ground * self.relief(log_uniform(self._random, 0.01, 0.35)) ** per_band(
             np.minimum(self._wavelengths / 0.7, 1)

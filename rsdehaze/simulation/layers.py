@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import grid_sample, softplus
 
 from rsdehaze.scene.bands import CIRRUS_UM
 from rsdehaze.simulation.fields import Fractal, log_uniform
@@ -39,6 +39,52 @@ class Pattern:
 
 
 @dataclass(frozen=True)
+class Photographed:
+    """The pattern of a real cloud, mirrored without end."""
+
+    depth: Tensor
+    zoom: float
+    corner: tuple[int, int]
+
+    def over(self, window: Window) -> Tensor:
+        indexes = []
+        for (start, stop), corner, length in zip(window.ranges, self.corner, self.depth.shape, strict=True):
+            places = ((torch.arange(start, stop) + corner) * self.zoom) % (2 * length - 2)
+            indexes.append((places - length + 1).abs() / (length - 1) * 2 - 1)
+        rows, columns = torch.meshgrid(indexes, indexing="ij")
+        return grid_sample(self.depth[None, None], torch.stack([columns, rows], -1)[None], align_corners=True)[0, 0]
+
+
+@dataclass(frozen=True)
+class CloudTop:
+    """What only thick cloud has: sunny and shaded sides, and a shadow that is lit by the sky alone."""
+
+    gain: float
+    """Reflectance passes 1 on a cloud that faces the sun, and is far less on one that is shaded by another."""
+    blueness: float
+    relief: Pattern
+    skylight: float
+    """The share of the near infrared that is left in its shadow."""
+
+    @classmethod
+    def draw(cls, random: np.random.Generator, size: float) -> "CloudTop":
+        lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 10, 150), random.uniform(0.5, 1.4), finest_px=3)
+        gain = random.uniform(0.9, 1.35) if random.random() < 0.7 else random.uniform(0.4, 0.9)
+        relief = Pattern(lumps, log_uniform(random, 0.008, 0.2))
+        return cls(gain, random.normal(0.04, 0.1), relief, random.uniform(0.1, 0.42))
+
+    def brightness(self, reflected: Tensor, wavelengths_um: np.ndarray, window: Window) -> Tensor:
+        """The factor on the light that the cloud sends back. Its thin parts are not shaded."""
+        colour = per_band((np.minimum(wavelengths_um, 0.9) / REFERENCE_UM) ** -self.blueness)
+        return (self.relief.over(window) * (colour * self.gain) - 1).mul_((reflected * 2.5).clamp_max_(1)).add_(1)
+
+    def sunlight(self, depth: Tensor, wavelengths_um: np.ndarray) -> Tensor:
+        """The share of the light that reaches ground behind this optical depth."""
+        sky = per_band(self.skylight * (wavelengths_um / 0.84) ** -0.6)
+        return sky + (1 - sky) * torch.exp(-0.55 * depth)
+
+
+@dataclass(frozen=True)
 class Layer:
     """Optical depth is `depth * pattern * (wavelength / 0.55) ** -angstrom`.
 
@@ -46,7 +92,7 @@ class Layer:
     rest goes on as diffuse light. Both shares have a colour, given as an exponent like Angstrom's.
     """
 
-    pattern: Pattern
+    pattern: Pattern | Photographed
     depth: float
     angstrom: float
     backscatter: float
@@ -58,6 +104,7 @@ class Layer:
     """How much of it the cirrus band sees, which is little under the water vapour of the lowest kilometres."""
     parallax_px_per_s: tuple[float, float] = (0, 0)
     shadow_px: tuple[int, int] = (0, 0)
+    top: CloudTop | None = None
 
     def spectra(self, wavelengths_um: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         """Extinction, backscatter and absorption per unit of pattern."""
@@ -186,10 +233,23 @@ def cirrus(random: np.random.Generator, size: float, patchy: bool) -> Layer:
 
 
 def opaque_cloud(random: np.random.Generator, size: float, patchy: bool) -> Layer:
-    fractal = Fractal.draw(random, size * log_uniform(random, 40, 400), random.uniform(0.8, 1.3))
-    pattern = Pattern(fractal, 1, random.uniform(0.8, 2) if patchy else random.uniform(-2.5, 1.2))
+    """Cumulus if patchy. Otherwise a deck, from a dim sheet that just hides the ground to white overcast."""
+    layer = cirrus(random, size, patchy) if random.random() < 0.3 else thin_cloud(random, size, patchy)
+    fractal = Fractal.draw(random, size * log_uniform(random, 30, 400), random.uniform(0.7, 1.3))
+    if patchy:
+        pattern, depth = Pattern(fractal, 1, random.uniform(0, 1.8)), log_uniform(random, 4, 30)
+    elif random.random() < 0.3:
+        pattern, depth = Pattern(fractal, 1, random.uniform(-2.5, 0)), log_uniform(random, 2.5, 25)
+    else:
+        pattern, depth = _sheet(random, size, 0.6), log_uniform(random, 2.5, 70)
     return replace(
-        thin_cloud(random, size, patchy), pattern=pattern, depth=log_uniform(random, 3.5, 22), backscatter=0.2
+        layer,
+        pattern=_puffs(random, size, pattern),
+        depth=depth,
+        backscatter=log_uniform(random, 0.06, 0.22),
+        backscatter_colour=random.uniform(-0.05, 0.05),
+        angstrom=0,
+        top=CloudTop.draw(random, size),
     )
 
 
@@ -250,6 +310,14 @@ def fog(random: np.random.Generator, size: float, patchy: bool) -> Veil:
     return Veil(pattern, log_uniform(random, 0.3, 1.5), random.uniform(-0.1, 0.7), airlight, warmth)
 
 
+def grey_veil(random: np.random.Generator, size: float, patchy: bool) -> Veil:
+    """Thin cloud as web maps draw it: neutral, and whiter the thicker it is. It dims sand as it pales the sea."""
+    depth = log_uniform(random, 0.4, 1.6)
+    airlight = 0.95 - 0.9 * math.exp(-depth) + random.normal(0, 0.06)
+    pattern = fog(random, size, True).pattern if patchy else _sheet(random, size, 0.15)
+    return Veil(pattern, depth, 0, airlight, (random.normal(1, 0.01), random.normal(1, 0.01)))
+
+
 def sunlight(random: np.random.Generator, size: float, patchy: bool) -> Veil:
     heading, distance = random.uniform(0, 2 * math.pi), size * random.uniform(100, 400)
     rays = tuple((int(random.integers(5, 40)), random.uniform(0, 2 * math.pi)) for _ in range(4))
@@ -259,4 +327,4 @@ def sunlight(random: np.random.Generator, size: float, patchy: bool) -> Veil:
     return Veil(sun, log_uniform(random, 0.3, 1), 0, random.uniform(0.7, 0.95), (1 - 0.45 * warmth, 1 + 0.2 * warmth))
 
 
-VEILS = {"fog": fog, "sunlight": sunlight}
+VEILS = {"fog": fog, "grey-veil": grey_veil, "sunlight": sunlight}

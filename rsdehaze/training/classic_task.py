@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rsdehaze.networks.classic import ClassicNet, trimmed
 from rsdehaze.networks.physnet import as_reflectance
-from rsdehaze.networks.slots import BLUE, CORRECTED, LEVEL_CODES, RED, RGB, SLOT_UM, Batch, black_and_span
+from rsdehaze.networks.slots import BLUE, CORRECTED, LEVEL_CODES, RED, RGB, SLOT_UM, black_and_span
 from rsdehaze.ops.cells import Summary, pool
+from rsdehaze.training.examples import Batch
 
 RECIPE = (2400, 24, 6e-3)
 CROP_PX = 48
@@ -35,6 +36,7 @@ class Prepared:
 def prepare(batch: Batch) -> Prepared:
     margin = (batch.hazy.shape[-1] - CROP_PX) // 2
     hazy, target, valid = (trimmed(part, margin)[:, ORDER] for part in (batch.hazy, batch.target, batch.valid))
+    valid, target = valid & ~target.isnan(), target.nan_to_num()
     # Errors count in reflectance.
     weight = valid * black_and_span("sr", WAVELENGTHS_UM)[1]
     for index in range(len(hazy)):

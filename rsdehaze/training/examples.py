@@ -15,17 +15,31 @@ from rsdehaze.networks.slots import (
     NIR,
     RED,
     SLOT_NAMES,
+    SLOT_UM,
     SLOTS,
-    Batch,
 )
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import log_uniform
 from rsdehaze.simulation.landscape import softened
-from rsdehaze.training.ground import Ground, crop, flattened, recoloured, replanted, snowed
+from rsdehaze.simulation.layers import VEILS, Photographed
+from rsdehaze.simulation.sky import ClearSky, per_band
+from rsdehaze.training.ground import (
+    Ground,
+    burnt,
+    coastal,
+    crop,
+    flattened,
+    flooded,
+    recoloured,
+    replanted,
+    sanded,
+    snowed,
+)
+from rsdehaze.training.other_dates import CloudyScene, Reference, changed, spoiled
 from rsdehaze.training.sensor import Sensor
 from tiling.grid import Window
 
-LEVEL_SHARES = {"toa": 0.4, "sr": 0.36, "dn": 0.08, "display": 0.16}
+LEVEL_SHARES = {"toa": 0.38, "sr": 0.37, "dn": 0.09, "display": 0.16}
 BAND_SET_SHARES = {
     "coastal blue green red nir swir16 swir22 cirrus": 0.35,
     "blue green red nir swir16 swir22": 0.13,
@@ -35,13 +49,24 @@ BAND_SET_SHARES = {
     "green red nir": 0.02,
     "any": 0.03,
 }
-HAZE_SHARES = {"": 0.16, "aerosol": 0.23, "smoke": 0.1, "dust": 0.04, "thin-cloud": 0.3, "cirrus": 0.17}
-PICTURE_HAZE_SHARES = {"": 0.27, "fog": 0.53, "sunlight": 0.05, "thin-cloud": 0.09, "aerosol": 0.06}
-GENERATED_SHARE = 0.25
-REPLANTED_SHARE = 0.45
-RECOLOURED_SHARE = 0.45
+HAZE_SHARES = {"": 0.19, "aerosol": 0.23, "smoke": 0.08, "dust": 0.03, "thin-cloud": 0.3, "cirrus": 0.17}
+PICTURE_HAZE_SHARES = {"": 0.3, "fog": 0.45, "grey-veil": 0.1, "sunlight": 0.04, "thin-cloud": 0.06, "aerosol": 0.05}
+MAP_HAZE_SHARES = {"": 0.4, "grey-veil": 0.5, "fog": 0.1}
+# What else the ground may have become, and how often.
+COVER_SHARES = {
+    replanted: 0.33,
+    recoloured: 0.17,
+    sanded: 0.07,
+    snowed: 0.03,
+    burnt: 0.015,
+    flooded: 0.02,
+    coastal: 0.06,
+}
+GENERATED_SHARE = 0.24
 FLATTENED_SHARE = 0.15
-SNOW_SHARE = 0.04
+# The sun shines through other haze than the sensor looks through, so the light on hazy ground varies by this much.
+SIDE_LIGHT = 0.1
+CLOUD_SHARE, REAL_SKY_SHARE, GUIDED_SHARE = 0.25, 0.09, 0.45
 
 
 @dataclass(frozen=True)
@@ -50,6 +75,25 @@ class Example:
     valid: Tensor
     slots: list[int]
     level: int
+    reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Training examples, (example, slot, row, column). Examples 2k and 2k + 1 may be two parts of one scene.
+
+    `target`, `opacity` and `shadow` are NaN where the truth is not known.
+    """
+
+    hazy: Tensor
+    target: Tensor
+    valid: Tensor
+    opacity: Tensor
+    shadow: Tensor
+    level: Tensor
+    one_scene: Tensor
+    references: Sequence[Reference | None] = ()
+    """Their images have a plane for each slot."""
 
 
 Draw = Callable[[np.random.Generator, int], tuple[list[Example], bool]]
@@ -64,9 +108,16 @@ def draw_batch(draw: Draw, random: np.random.Generator, count: int, size: int) -
     for index, example in enumerate(examples):
         hazy[index, example.slots], target[index, example.slots] = example.hazed.image, example.hazed.recoverable
         valid[index, example.slots] = example.valid
-    opacity = torch.stack([example.hazed.opacity for example in examples])[:, None]
-    one_scene = torch.tensor([shared for _, shared in pairs]).repeat_interleave(2)
-    return Batch(hazy, target, valid, opacity, torch.tensor([example.level for example in examples]), one_scene)
+    return Batch(
+        hazy,
+        target,
+        valid,
+        torch.stack([example.hazed.opacity for example in examples])[:, None],
+        torch.stack([example.hazed.shadow for example in examples])[:, None],
+        torch.tensor([example.level for example in examples]),
+        torch.tensor([shared for _, shared in pairs]).repeat_interleave(2),
+        [example.reference for example in examples],
+    )
 
 
 def _pick(random: np.random.Generator, shares: dict[str, float]) -> str:
@@ -74,12 +125,15 @@ def _pick(random: np.random.Generator, shares: dict[str, float]) -> str:
 
 
 class Simulated:
-    """Draws simulated haze over real and generated ground."""
+    """Draws simulated haze and cloud over real and generated ground, and now and then a real cloudy scene."""
 
-    def __init__(self, real: Sequence[Ground], generated: Sequence[Ground]) -> None:
-        self._grounds = [*real, *generated]
+    def __init__(self, real: Sequence[Ground], generated: Sequence[Ground], cloudy: Sequence[CloudyScene] = ()) -> None:
+        self._grounds, self._cloudy = [*real, *generated], cloudy
+        self._patterns = [scene.backscatter for scene in cloudy if scene.backscatter.mean() > 0.02]
         # Large scenes count for more, but far less than their area: variety matters most.
-        real_weights = np.array([float(ground.valid.sum()) ** 0.3 for ground in real])
+        real_weights = np.array(
+            [float(ground.valid.sum()) ** 0.3 / (1 + len(ground.other_dates)) ** 0.6 for ground in real]
+        )
         weights = np.concatenate(
             [real_weights / real_weights.sum(), [GENERATED_SHARE / max(1, len(generated))] * len(generated)]
         )
@@ -88,53 +142,113 @@ class Simulated:
         self._odds = {False: np.cumsum(weights * ~pictures), True: np.cumsum(weights * (1 + 3 * pictures + 3 * roofs))}
 
     def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
+        if self._cloudy and random.random() < REAL_SKY_SHARE:
+            return [self._real_sky(random, size) for _ in range(2)], False
         level = _pick(random, LEVEL_SHARES) if self._odds[False][-1] else "display"
         first = self._ground(random, level == "display")
         second = self._ground(random, level == "display") if random.random() < 0.45 else first
-        if first.is_picture != second.is_picture:
+        if first.is_picture != second.is_picture or (level == "display" and random.random() < 0.7):
             second = first
         slots = _choose_slots(random, first.slots & second.slots or first.slots, level)
         second = second if set(slots) <= second.slots else first
-        one_scene = random.random() < 0.45
-        crops = [self._varied(random, ground, size, level) for ground in (first, second)]
-        atmospheres = [_atmosphere(random, level, first.is_picture) for _ in crops]
-        if (crops[0].deceptive or crops[1].deceptive) and random.random() < (0.3 if level == "display" else 0.6):
-            atmospheres = [Atmosphere(), Atmosphere()]
-        if one_scene:
-            # Elsewhere in a scene, the haze is the same, thinner or gone.
-            atmospheres[1] = atmospheres[0].scaled(float(random.choice([0, 1, 1, random.uniform(0.2, 1.2)])))
-        sensor = Sensor(random, level, slots, crops[0])
-        code = LEVEL_CODES.index(
-            "reflectance" if level in ("toa", "sr") and CIRRUS not in slots and random.random() < 0.55 else level
-        )
+        one_scene = random.random() < 0.4
+        guided = random.random() < (GUIDED_SHARE if level != "display" else 0.1)
+        dates = [_dates(random, ground, size, level, guided) for ground in (first, second)]
+        sensors = [Sensor(random, level, slots, today) for today, _ in dates]
+        if one_scene and not (sensors[0].is_map or sensors[1].is_map):
+            sensors[1] = sensors[0]
+        else:
+            one_scene = False
+        skies = [_haze(random, level, first.is_picture, sensor.is_map) for sensor in sensors]
+        if any(today.deceptive for today, _ in dates) and random.random() < (0.5 if level != "display" else 0.1):
+            skies = [Atmosphere(), Atmosphere()]
+        elif guided and random.random() < 0.3:  # beside another date, far fainter haze shows
+            skies = [sky.scaled(random.uniform(0.35, 0.8)) for sky in skies]
+        if one_scene:  # elsewhere in a scene, the haze is the same, thinner or gone
+            skies[1] = skies[0].scaled(float(random.choice([0, 1, 1, random.uniform(0.2, 1.2)])))
+        unsure = level in ("toa", "sr") and CIRRUS not in slots and random.random() < 0.45
         examples: list[Example] = []
-        for ground, atmosphere in zip(crops, atmospheres, strict=True):
-            top, left = random.integers(0, 2000 * bool(examples) + 1, 2).tolist()
-            window = Window(top, left, top + size, left + size)
-            hazed = sensor.record(ground.values[slots], atmosphere, window)
-            examples.append(Example(hazed, _with_gaps(random, ground.valid), slots, code))
-        return examples, one_scene or (level == "dn" and random.random() < 0.3)
+        for (today, earlier), sky, sensor in zip(dates, skies, sensors, strict=True):
+            if not (first.is_picture or sensor.is_map) and random.random() < CLOUD_SHARE:
+                sky = self._clouded(random, sky)
+            sky = replace(
+                sky,
+                side_light=random.normal(0, SIDE_LIGHT)
+                if any(any(layer.shadow_px) for layer in sky.layers)
+                else random.normal(0, SIDE_LIGHT / 2),
+            )
+            top, left = random.integers(0, 2000, 2).tolist()
+            hazed = sensor.record(today.values[slots], sky, Window(top, left, top + size, left + size))
+            reference = spoiled(random, earlier, slots, sensor.encoded, level == "dn") if earlier else None
+            code = LEVEL_CODES.index("reflectance" if unsure else level)
+            examples.append(Example(hazed, _with_gaps(random, today.valid), slots, code, reference))
+        return examples, one_scene
 
     def _ground(self, random: np.random.Generator, display: bool) -> Ground:
         odds = self._odds[display]
         return self._grounds[int(np.searchsorted(odds, random.random() * odds[-1], side="right"))]
 
-    def _varied(self, random: np.random.Generator, ground: Ground, size: int, level: str) -> Ground:
-        zoom = (
-            log_uniform(random, 0.6, max(0.7, min(2.2, min(ground.valid.shape) / size))) if random.random() < 0.5 else 1
+    def _clouded(self, random: np.random.Generator, sky: Atmosphere) -> Atmosphere:
+        """With thick cloud added, in a generated pattern or a real one."""
+        cloudy = Atmosphere.draw(random, ["opaque-cloud"], random.random() < 0.55)
+        cloud = cloudy.layers[0]
+        if self._patterns and random.random() < 0.45:
+            depth = self._patterns[random.integers(len(self._patterns))]
+            corner = int(random.integers(2000)), int(random.integers(2000))
+            pattern = Photographed(depth.T if random.random() < 0.5 else depth, log_uniform(random, 0.5, 3), corner)
+            cloud = replace(cloud, pattern=pattern, depth=log_uniform(random, 0.35, 4) / cloud.backscatter)
+        sky = sky.scaled(float(random.choice([0, 0.3, 1])))
+        return replace(cloudy, layers=(*sky.layers, cloud))
+
+    def _real_sky(self, random: np.random.Generator, size: int) -> Example:
+        scene = self._cloudy[int(random.integers(len(self._cloudy)))]
+        labels = replace(scene.image, values=scene.labels)
+        image, labels, clear = crop(random, [scene.image, labels, scene.clear], size, log_uniform(random, 0.6, 2.5))
+        slots = _choose_slots(random, image.slots, LEVEL_CODES[image.level])
+        cloud, shadow = labels.values
+        level = LEVEL_CODES[image.level]
+        if level == "toa" and CIRRUS not in slots and random.random() < 0.6:  # as atmospheric correction leaves it
+            sky, level = ClearSky.draw(random), "sr"
+            image, clear = (replace(one, values=sky.remove(one.values, SLOT_UM)) for one in (image, clear))
+        gains = per_band(
+            log_uniform(random, 0.85, 1.4) * (SLOT_UM[slots].clip(max=0.9) / 0.56) ** random.normal(0, 0.07)
         )
-        ground = crop(random, [ground], size, zoom)[0]
-        if level != "display" and random.random() < SNOW_SHARE:
-            ground = snowed(random, ground)
-        elif ground.is_real and {RED, NIR} <= ground.slots and random.random() < REPLANTED_SHARE:
-            ground = replanted(random, ground)
-        elif not ground.is_picture and random.random() < RECOLOURED_SHARE:
-            ground = recoloured(random, ground)
-        if not ground.is_picture and random.random() < FLATTENED_SHARE:
-            ground = flattened(random, ground)
-        if random.random() < 0.15:
-            ground = replace(ground, values=softened(ground.values, random.uniform(0.3, 1)))
-        return ground
+        values = image.values[slots] * (1 + (gains - 1) * cloud.nan_to_num(0.3))
+        hazed = Hazed(values, values.where((cloud > 0.9) | (shadow > 0.9), torch.nan), cloud, shadow)
+        guided = scene.clear is not scene.image and random.random() < GUIDED_SHARE
+        reference = spoiled(random, clear, slots, lambda same: same) if guided else None
+        level = level if CIRRUS in slots or random.random() < 0.6 else "reflectance"
+        return Example(hazed, image.valid, slots, LEVEL_CODES.index(level), reference)
+
+
+def _dates(
+    random: np.random.Generator, ground: Ground, size: int, level: str, guided: bool
+) -> tuple[Ground, Ground | None]:
+    """A varied crop of the ground and, if `guided`, the same place on another date."""
+    widest = max(0.7, min(2.2, min(ground.valid.shape) / size))
+    zoom = log_uniform(random, 0.45, widest) if random.random() < 0.5 else 1
+    if guided and ground.other_dates and random.random() < 0.7:
+        today, earlier = crop(
+            random, [ground, ground.other_dates[random.integers(len(ground.other_dates))]], size, zoom
+        )
+        return today, earlier
+    today = plain = crop(random, [ground], size, zoom)[0]
+    covers, shares = list(COVER_SHARES), np.cumsum(list(COVER_SHARES.values()))
+    choice = int(np.searchsorted(shares, random.random()))
+    if choice < len(covers) and not ground.is_picture and {RED, NIR} <= ground.slots:
+        cover = covers[choice] if ground.is_real else recoloured
+        today = cover(random, today) if ground.is_real or (random.random() < 0.4 and not ground.deceptive) else today
+    if not today.is_picture and random.random() < FLATTENED_SHARE:
+        today = flattened(random, today)
+    if random.random() < 0.15:
+        today = replace(today, values=softened(today.values, random.uniform(0.3, 1)))
+    if not guided:
+        return today, None
+    if random.random() < 0.02:  # a guide that shows another place
+        return today, replace(plain, values=plain.values.flip(1, 2), valid=plain.valid.flip(0, 1))
+    if today.is_picture or not {RED, NIR} <= ground.slots or random.random() > 0.22:
+        return today, today
+    return changed(random, plain if random.random() < 0.7 else today)
 
 
 def _choose_slots(random: np.random.Generator, present: frozenset[int], level: str) -> list[int]:
@@ -149,15 +263,13 @@ def _choose_slots(random: np.random.Generator, present: frozenset[int], level: s
     return sorted(wanted & present if wanted & present & {BLUE, GREEN, RED} else present - {CIRRUS})
 
 
-def _atmosphere(random: np.random.Generator, level: str, is_picture: bool) -> Atmosphere:
-    kind = _pick(random, PICTURE_HAZE_SHARES if level == "display" else HAZE_SHARES)
-    kinds = ["fog" if is_picture else kind] if kind else []
+def _haze(random: np.random.Generator, level: str, is_picture: bool, is_map: bool) -> Atmosphere:
+    kind = _pick(random, MAP_HAZE_SHARES if is_map else PICTURE_HAZE_SHARES if level == "display" else HAZE_SHARES)
+    kinds = ["fog" if is_picture and kind not in VEILS else kind] if kind else []
     # Without calibration, even haze cannot be told from the sensor's offset, so none is asked for.
-    patchy = level == "dn" or random.random() < (0.6 if kind in ("thin-cloud", "cirrus") else 0.3)
+    patchy = level == "dn" or random.random() < {"thin-cloud": 0.55, "cirrus": 0.55, "grey-veil": 0.1}.get(kind, 0.3)
     atmosphere = Atmosphere.draw(random, kinds, patchy)
     layers = atmosphere.layers
-    if not is_picture and random.random() < 0.13:
-        layers += Atmosphere.draw(random, ["opaque-cloud"], random.random() < 0.7).layers
     # The air between clouds is seldom clear: it is moist, and lit from their sides.
     if any(any(layer.shadow_px) for layer in layers) and level != "dn" and random.random() < 0.55:
         layers += Atmosphere.draw(random, [str(random.choice(["aerosol", "thin-cloud"]))], False).scaled(0.35).layers
@@ -189,6 +301,7 @@ class Paired:
         for _ in range(2):
             hazy, clear = crop(random, list(pair), size)
             source = clear if untouched else hazy
-            hazed = Hazed(source.values[slots], clear.values[slots], torch.full((size, size), torch.nan))
+            unknown = torch.full((size, size), torch.nan)
+            hazed = Hazed(source.values[slots], clear.values[slots], unknown, unknown)
             examples.append(Example(hazed, hazy.valid & clear.valid, slots, source.level))
         return examples, True

@@ -33,7 +33,7 @@ GENERATED_KINDS = (
     "desert",
     "desert",
     "snow",
-    "snow",
+    "coast",
     "water",
     "water",
     "coast",
@@ -57,6 +57,8 @@ class Ground:
     is_picture: bool = False
     """The values are an 8-bit picture's own, from 0 to 1."""
     generated_kind: str | None = None
+    other_dates: tuple["Ground", ...] = ()
+    """Clear scenes of the same ground."""
 
     @property
     def is_real(self) -> bool:
@@ -82,7 +84,7 @@ def generate(random: np.random.Generator, count: int) -> list[Ground]:
                 values,
                 torch.ones(values.shape[1:], dtype=torch.bool),
                 frozenset(range(len(SLOTS))),
-                deceptive=kind in ("snow", "water", "roofs"),
+                deceptive=kind in ("snow", "desert", "roofs"),
                 generated_kind=kind,
             )
         )
@@ -153,10 +155,45 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
     """The same texture in winter: snow lies where the ground is brighter, and dusts the rest."""
     brightness = ground.values[BLUE : RED + 1].mean(0)
     rank = (brightness - brightness.mean()) / brightness.std().clamp_min(1e-4)
-    cover = torch.sigmoid(rank * log_uniform(random, 0.3, 3) + random.uniform(-1.5, 3.5))
+    cover = torch.sigmoid(rank * log_uniform(random, 1.2, 5) + random.uniform(-1.5, 3))
     snow = Painter(random, SLOT_UM, (1, 1)).spectrum("snow").clamp_max(1.05)
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
     return replace(ground, values=torch.lerp(ground.values * 0.7, snow, cover), deceptive=True)
+
+
+def sanded(random: np.random.Generator, ground: Ground) -> Ground:
+    """The same texture as desert, which is as pale and flat as haze. Its darkest parts stay, as roads and water."""
+    sand = Painter(random, SLOT_UM, (1, 1)).spectrum("sand", "pale rock", "pale rock").clamp_max(0.75)
+    sand[CIRRUS] = log_uniform(random, 0.001, 0.015)
+    red = ground.values[RED].clamp_min(0.005)
+    relative = red / red.median()
+    cover = (
+        smoothstep(relative, *sorted(random.uniform(0, 1, 2) + np.array([-0.1, 0.1]))) if random.random() < 0.5 else 1
+    )
+    values = torch.lerp(ground.values, sand * relative ** log_uniform(random, 0.03, 0.45), cover * torch.ones_like(red))
+    return replace(ground, values=values.clamp_max_(1.2), deceptive=True)
+
+
+def burnt(random: np.random.Generator, ground: Ground) -> Ground:
+    """The same texture after a fire: dark in the near infrared, and no darker in the longest band."""
+    char = per_band([0.035, 0.042, 0.052, 0.065, 0.09, 0.16, 0.17, 0.001]) * log_uniform(random, 0.65, 1.6)
+    relative = ground.values.clamp_min(0.003) / ground.values.mean((1, 2), keepdim=True).clamp_min(0.003)
+    return replace(ground, values=torch.lerp(ground.values, char * relative.sqrt(), random.uniform(0.7, 1)))
+
+
+def flooded(random: np.random.Generator, ground: Ground, in_part: bool = False) -> Ground:
+    """Water in place of the ground, more or less muddy; or only beyond a shore."""
+    painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
+    water = painter.water()
+    water[CIRRUS] = 0.001
+    share = (
+        painter.region(500, random.uniform(-0.8, 0.5)) if in_part else torch.tensor(min(1, random.uniform(0.85, 1.2)))
+    )
+    return replace(ground, values=torch.lerp(ground.values, water, share))
+
+
+def coastal(random: np.random.Generator, ground: Ground) -> Ground:
+    return flooded(random, ground, in_part=True)
 
 
 def flattened(random: np.random.Generator, ground: Ground) -> Ground:

@@ -61,7 +61,7 @@ CROP_PX = 128
 # Every fifth batch has crops twice as wide, so that the network also meets cells far from any edge.
 WIDE_EVERY = 5
 # Simulating a batch costs more than learning from it, so each is used about this often, out of the latest ones.
-REUSES, KEPT_BATCHES = 3, 150
+REUSES, KEPT_BATCHES = 3, 300
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.7
 VALIDATION_BATCHES = 8
@@ -95,7 +95,7 @@ class _Batches(Dataset):
 def _to(value: Any, device: torch.device) -> Any:
     """A tensor, or a dataclass of them at any depth."""
     if isinstance(value, Tensor):
-        return value.to(device)
+        return value.to(device, copy=True)  # out of shared memory, where each tensor holds a file open
     return type(value)(*(_to(part, device) for part in vars(value).values()))
 
 

@@ -6,16 +6,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rsdehaze.networks.physnet import PICTURE_UNIT, PhysNet, Prediction, as_reflectance, gain_and_offset
-from rsdehaze.networks.slots import CORRECTED, LEVEL_CODES, Batch
-from rsdehaze.ops.cells import CELL, Cells, Summary, pool
+from rsdehaze.networks.physnet import (
+    PICTURE_UNIT,
+    TEXTURE_SLOTS,
+    Guidance,
+    PhysNet,
+    Prediction,
+    as_reflectance,
+    gain_and_offset,
+    texture_moments,
+)
+from rsdehaze.networks.slots import CORRECTED, LEVEL_CODES
+from rsdehaze.ops.cells import CELL, Cells, Summary, halved, pool, texture
 from rsdehaze.ops.filters import maximum
+from rsdehaze.training.examples import Batch
 
 # The correction is smooth, so four pixels of each cell measure its error as well as all 64.
 STRIDE = 4
 RECIPE = (6000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
-TOLERATED = 0.02
+TOLERATED, TOLERATED_WITH_GUIDE = 0.02, 0.008
+CLASS_WEIGHT = 0.012
 RING_PENALTY = 4
 HAZY_FROM = 0.005
 
@@ -32,7 +43,9 @@ class Prepared:
     target: Tensor
     valid: Tensor
     opacity: Tensor
+    shadow: Tensor
     level: Tensor
+    guide: Guidance
 
 
 def prepare(batch: Batch) -> Prepared:
@@ -47,21 +60,43 @@ def prepare(batch: Batch) -> Prepared:
         images[:, :CORRECTED, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE].to(torch.float32, copy=True)
         for images in (batch.hazy, batch.target, batch.valid)
     )
+    # A cell counts as cloud or shadow if a third of it is.
+    opacity, shadow = (
+        functional.avg_pool2d(part, CELL).mul_(1.5).clamp_max_(1) for part in (batch.opacity, batch.shadow)
+    )
     return Prepared(
         cells.rescaled(scale, shift),
         summary.rescaled(scale, shift),
         scale[:, :CORRECTED],
         shift[:, :CORRECTED],
         hazy,
-        target,
-        valid,
-        functional.avg_pool2d(batch.opacity, CELL),
+        target.nan_to_num(),
+        valid * ~target.isnan(),
+        opacity,
+        shadow,
         batch.level,
+        _guidance(batch, scale[:, :CORRECTED], shift[:, :CORRECTED]),
     )
 
 
+def _guidance(batch: Batch, scale: Tensor, shift: Tensor) -> Guidance:
+    count, _, rows, columns = batch.hazy.shape
+    mean = torch.full((count, CORRECTED, rows // CELL, columns // CELL), torch.nan)
+    moments = torch.zeros((count, 3 * len(TEXTURE_SLOTS), *mean.shape[2:]))
+    quality, days = torch.zeros((2, count, 1, *mean.shape[2:]))
+    planes = list(TEXTURE_SLOTS)
+    for index, reference in enumerate(batch.references):
+        if reference:
+            image = reference.image * scale[index] + shift[index]
+            own = batch.hazy[index, planes].masked_fill(~batch.valid[index, planes], torch.nan) * scale[index, planes]
+            mean[index] = functional.avg_pool2d(image, CELL // 2)
+            moments[index] = texture_moments(texture(halved(own)), texture(image[planes]))
+            quality[index], days[index] = reference.quality, reference.days
+    return Guidance(mean.nan_to_num(), mean.isfinite().float(), moments, quality, days)
+
+
 def restore(network: PhysNet, batch: Prepared) -> tuple[Tensor, Prediction]:
-    prediction = network(batch.cells, batch.summary, batch.level)
+    prediction = network(batch.cells, batch.summary, batch.level, batch.guide)
     with torch.autocast(batch.hazy.device.type, enabled=False):
         cells = batch.cells.select(range(CORRECTED))
         fields = gain_and_offset(cells, prediction.depth, prediction.brightening, prediction.offset)
@@ -83,16 +118,12 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     # A dark ring around cloud is worse than a bright fringe of the same size.
     beside_cloud = functional.interpolate(maximum(opacity.nan_to_num(), 2), scale_factor=CELL // STRIDE)
     weighted = weighted * (1 + RING_PENALTY * beside_cloud * (error < 0))
-    total = (
-        (
-            weighted.sum((1, 2, 3)) / pixels
-            + 1e-7
-            + (TOLERATED * unit.flatten() ** 0.7) ** 2 * (hazy != target).flatten(1).any(1)
-        )
-        .sqrt()
-        .mean()
+    changed = ((hazy != target) * valid).flatten(1).any(1)
+    tolerated = (
+        torch.where(batch.guide.known.flatten(1).any(1), TOLERATED_WITH_GUIDE, TOLERATED) * unit.flatten() ** 0.7
     )
-
+    errors = (weighted.sum((1, 2, 3)) / pixels + 1e-7 + tolerated**2 * changed).sqrt()
+    total = errors.mean()
     seen = valid.amax(1)
     spectra = [image * valid for image in (restored, target)]
     directions = [part * part.square().sum(1, keepdim=True).clamp_min(0.05**2).rsqrt() for part in spectra]
@@ -107,11 +138,18 @@ def loss(network: PhysNet, batch: Prepared) -> Tensor:
     weight = functional.avg_pool2d(seen[:, None], CELL // STRIDE)
     is_hazy = (per_cell(((hazy - target) * valid / unit).square()) > HAZY_FROM**2).float()
     missed = (per_cell(error.detach().square()) + 1e-7).sqrt()
-    side_tasks = (
-        functional.binary_cross_entropy_with_logits(prediction.haze_logit, is_hazy, reduction="none")
-        + functional.binary_cross_entropy_with_logits(prediction.opaque_logit, opacity.nan_to_num(), reduction="none")
-        * opacity.isfinite()
-        # Laplace's likelihood, which the expected size of the error maximises.
-        + 0.25 * (missed * torch.exp(-prediction.log_spread.clamp_min(-8)) + prediction.log_spread.clamp_min(-8) + 5)
+    # Laplace's likelihood, which the expected size of the error maximises.
+    spread = missed * torch.exp(-prediction.log_spread.clamp_min(-8)) + prediction.log_spread.clamp_min(-8) + 5
+    # Cloud is left as it is, which does not make it clear.
+    is_hazy = is_hazy.masked_fill(opacity > 0.5, torch.nan)
+    side_tasks = (_cross_entropy(prediction.haze_logit, is_hazy) + 0.25 * spread) * weight
+    classes = _cross_entropy(prediction.cloud_logit, opacity) + 1.5 * _cross_entropy(
+        prediction.shadow_logit, batch.shadow
     )
-    return total + 0.004 * (side_tasks * weight).sum() / weight.sum().clamp_min(1)
+    classes = classes * batch.cells.weight.amax(1, keepdim=True)
+    return total + 0.004 * side_tasks.mean() + CLASS_WEIGHT * classes.mean()
+
+
+def _cross_entropy(logit: Tensor, truth: Tensor) -> Tensor:
+    """0 where the truth is NaN."""
+    return functional.binary_cross_entropy_with_logits(logit, truth.nan_to_num(), reduction="none") * truth.isfinite()

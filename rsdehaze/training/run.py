@@ -30,7 +30,7 @@ from rsdehaze.options import (
 from rsdehaze.training.examples import Draw, Paired, Simulated
 from rsdehaze.training.ground import generate
 from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer
-from rsdehaze.training.scenes import read_clear_scenes, read_real_pairs
+from rsdehaze.training.scenes import read_clear_scenes, read_real_pairs, read_series
 from rsdehaze.version import __version__
 
 CHECKPOINT_STEPS = 500
@@ -60,6 +60,7 @@ def train(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     holdout: Sequence[str] = (),
+    dates: PathOrUrl | None = None,
     credit: str = "",
     seed: int = 0,
     resume: bool = False,
@@ -90,6 +91,7 @@ def train(
         batch_size: Examples in each step.
         learning_rate: The default is the shipped recipe's, or a fifth of that when starting from weights.
         holdout: Validate on the places whose names contain these.
+        dates: A folder with several dates of some places, for real cloud and real change.
         credit: Credit for the data, which is stored in the weights.
         resume: Go on from the checkpoint beside `target`.
         log: Called with each line of progress.
@@ -116,11 +118,13 @@ def train(
         raise TargetError(f"{checkpoint} holds an unfinished training; pass --resume, or --overwrite to start again")
 
     with staged(path, [weights] if weights else [], overwrite) as draft:
-        sources = _load(Path(data), read, [holdout] if isinstance(holdout, str) else holdout, recipe)
+        sources = _load(Path(data), dates, read, [holdout] if isinstance(holdout, str) else holdout, recipe)
         description: dict[str, Any] = {
             "bands": {name: centre for name, centre, _ in SLOTS},
             "data": {**sources.description, "credit": credit},
             "recipe": {**asdict(recipe), "started_from": start and start.identity},
+            # Pairs teach neither cloud nor the use of other dates, so they keep what the start knew.
+            "knows_cloud": isinstance(sources.training, Simulated) or bool(start and start.knows_cloud),
         }
         trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(compute.device))
         if resume:
@@ -159,11 +163,15 @@ def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate
     return Recipe(method, steps, size, rate, seed)
 
 
-def _load(data: Path, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
+def _load(data: Path, dates: PathOrUrl | None, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
     if not data.exists():
         raise SourceError(f"{data} does not exist")
     table = data / "pairs.csv" if data.is_dir() else data
     items: list[Any] = [*read_real_pairs(table, options)] if table.exists() else [*read_clear_scenes(data, options)]
+    if dates and table.exists():
+        raise OptionError("--dates does not apply to training on pairs")
+    grounds, cloudy = read_series(Path(dates), options) if dates else ([], [])
+    items += grounds
     places = [(item[0] if table.exists() else item).place for item in items]
     held = _held_out(sorted(set(places)), holdout, recipe.seed)
     training, validation = (
@@ -177,7 +185,7 @@ def _load(data: Path, options: ReadOptions, holdout: Sequence[str], recipe: Reci
         return _Data(Paired(training), Paired(validation) if held else None, {"haze": "real pairs", **description})
     generated = generate(np.random.default_rng(recipe.seed), min(MAX_GENERATED_SCENES, 10 + recipe.steps // 20))
     return _Data(
-        Simulated(training, generated),
+        Simulated(training, generated, [scene for scene in cloudy if scene.image.place not in held]),
         Simulated(validation, []) if held else None,
         {"haze": "simulated", **description},
     )

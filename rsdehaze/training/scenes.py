@@ -1,5 +1,6 @@
 """Reading the scenes and pairs to train on."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +12,25 @@ from rsdehaze.evaluation.datasets import HAZE_LEVELS
 from rsdehaze.io.opening import like, open_beside, open_file
 from rsdehaze.io.tables import read_pairs, read_table
 from rsdehaze.networks.physnet import as_reflectance
-from rsdehaze.networks.slots import BLUE, CIRRUS, GREEN, RED, SLOT_UM, SLOTS, TYPICAL_DARKEST, level_code, slot_bands
+from rsdehaze.networks.slots import (
+    BLUE,
+    CIRRUS,
+    GREEN,
+    NIR,
+    RED,
+    SLOT_UM,
+    SLOTS,
+    TYPICAL_DARKEST,
+    level_code,
+    slot_bands,
+)
 from rsdehaze.ops.cells import Summary, pool
 from rsdehaze.options import ReadOptions, checked
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
 from rsdehaze.simulation.sky import ClearSky, per_band
 from rsdehaze.training.ground import Ground
+from rsdehaze.training.other_dates import CloudyScene
 from tiling.grid import Window, lattices
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".img"}
@@ -44,6 +57,36 @@ def read_clear_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
     if not grounds:
         raise SourceError(f"{folder} holds no scene with valid pixels")
     return grounds
+
+
+def read_series(folder: Path, options: ReadOptions) -> tuple[list[Ground], list[CloudyScene]]:
+    """The clear and the cloudy dates of several places.
+
+    dates.csv gives each `site` and `date` its `sky`, and the scene is SITE/DATE.tif. An optional sites.csv gives
+    each `site` its `level`.
+    """
+    table = folder / "sites.csv"
+    sites = {row["site"]: row for row in read_table(table, "site")} if table.exists() else {}
+    dates: dict[tuple[str, Window], list[tuple[bool, Ground, Radiometry]]] = defaultdict(list)
+    for row in read_table(folder / "dates.csv", "site", "date", "sky"):
+        stated = _with_level(options, sites.get(row["site"], {}))
+        with open_file(folder / row["site"] / f"{row['date']}.tif", stated) as scene:
+            scene = scene.survey()[0]
+            radiometry = scene.radiometry
+            if not radiometry.is_reflectance or not {BLUE, RED, NIR} <= slot_bands(scene.bands).keys():
+                raise SourceError(f"{scene.header.name} must hold blue, red and near-infrared reflectance")
+            for window in _windows(scene):
+                piece = _read(scene, window, row["site"])
+                dates[row["site"], window].append((row["sky"] == "clear", piece, radiometry))
+    grounds, cloudy = [], []
+    for pieces in dates.values():
+        clear, every = [piece for is_clear, piece, _ in pieces if is_clear], [piece for _, piece, _ in pieces]
+        cloudy += [CloudyScene.label(piece, clear, every) for is_clear, piece, _ in pieces if not is_clear]
+        surfaces = [_as_surface(piece, radiometry, False)[0] for is_clear, piece, radiometry in pieces if is_clear]
+        for index, surface in enumerate(surfaces):
+            near = surfaces[max(0, index - 2) : index] + surfaces[index + 1 : index + 3]
+            grounds.append(replace(surface, other_dates=tuple(near)))
+    return grounds, cloudy
 
 
 def read_real_pairs(table: Path, options: ReadOptions) -> list[tuple[Ground, Ground]]:
@@ -105,6 +148,8 @@ def _clear_twin(hazy: Ground, scene: Scene, truth: Scene, window: Window) -> Gro
 
 
 def _as_surface(piece: Ground, radiometry: Radiometry, aerial: bool) -> list[Ground]:
+    # Ground with nothing dark in it, such as sand and snow, looks like haze.
+    piece = replace(piece, deceptive=radiometry.is_reflectance and bool(piece.values[RED].median() > 0.22))
     if piece.is_picture or radiometry.level == "sr":
         return [piece]
     summary, values = Summary.of(pool(piece.values, piece.valid.expand_as(piece.values))), piece.values

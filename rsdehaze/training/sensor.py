@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rsdehaze.networks.slots import CIRRUS, COASTAL, SLOT_UM
+from rsdehaze.networks.slots import BLUE, CIRRUS, COASTAL, GREEN, RED, SLOT_UM
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import grain, log_uniform
 from rsdehaze.simulation.sky import ClearSky, per_band
@@ -18,6 +18,14 @@ BAND_JITTER = 0.02
 # Sentinel-2's coarsest bands, in pixels of its finest.
 PIXEL_SIZES, SENTINEL_2_SHARE = {COASTAL: 6, CIRRUS: 6}, 0.7
 BACKGROUND_DEPTH = 0.05
+# Web maps grade each kind of ground to a rich colour: the dark and light ends of its red, green and blue, and the
+# range of its contrast.
+MAP_COLOURS = {
+    "water": ((0.04, 0.1, 0.27), (0.34, 0.44, 0.66), (0.003, 0.05)),
+    "desert": ((0.72, 0.58, 0.42), (0.96, 0.82, 0.66), (0.02, 0.08)),
+    "green": ((0.15, 0.25, 0.15), (0.34, 0.42, 0.32), (0.045, 0.14)),
+    "bare": ((0.33, 0.33, 0.26), (0.56, 0.51, 0.43), (0.09, 0.19)),
+}
 
 
 class Sensor:
@@ -30,7 +38,7 @@ class Sensor:
         self._offset = per_band(np.zeros(len(slots)))
         self._gamma = 1.0
         self._noise, self._coarse = log_uniform(random, 1e-4, 1.5e-3), random.random() < SENTINEL_2_SHARE
-        self._slots = slots
+        self._slots, self.is_map = slots, False
         # Some clear pictures are simply dull.
         self._black, self._span = 0.0, 1.0
         if random.random() < 0.2:
@@ -42,6 +50,9 @@ class Sensor:
         elif level == "sr":
             # Atmospheric correction leaves or overshoots a little, mostly in the blue.
             self._offset = per_band(random.normal(0.001, 0.006) * (self._wavelengths / 0.49) ** -2)
+        elif level == "display" and slots == [BLUE, GREEN, RED] and random.random() < 0.5:
+            self._gain, self._offset = _map_grading(random, ground)
+            self._black, self._span, self.is_map = 0.0, 1.0, True
         elif level == "display" and random.random() < 0.45:
             # Most pictures are stretched so that their own darkest and brightest pixels are black and white.
             ends = torch.tensor([random.uniform(0, 0.03), random.uniform(0.97, 1)])
@@ -73,10 +84,10 @@ class Sensor:
         # The same noise and blur with and without haze, or they would give it away.
         hazed = replace(atmosphere, veils=(), noise=0).apply(ground, self._wavelengths, window)
         noise = grain(atmosphere.seed + window.left, len(ground), window) * self._noise
-        image, recoverable = (self._encoded(self._blurred(part + noise)) for part in (hazed.image, hazed.recoverable))
+        image, recoverable = (self.encoded(self._blurred(part + noise)) for part in (hazed.image, hazed.recoverable))
         for veil in atmosphere.veils:
             image = veil.apply(image, self._wavelengths, window, 1)
-        return Hazed(image, recoverable, hazed.opacity)
+        return replace(hazed, image=image, recoverable=recoverable)
 
     def _blurred(self, surface: Tensor) -> Tensor:
         for band, slot in enumerate(self._slots):
@@ -85,6 +96,22 @@ class Sensor:
                 surface[band] = functional.interpolate(pooled, surface.shape[1:], mode="bilinear")[0, 0]
         return surface
 
-    def _encoded(self, surface: Tensor) -> Tensor:
+    def encoded(self, surface: Tensor) -> Tensor:
+        """Surface reflectance in this sensor's units."""
         values = torch.addcmul(self._offset, surface, self._gain)
         return values.clamp_(1e-3, 1).pow_(self._gamma).mul_(self._span).add_(self._black) if self._display else values
+
+
+def _map_grading(random: np.random.Generator, ground: Ground) -> tuple[Tensor, Tensor]:
+    """The gain and offset that give the ground's blue, green and red the look of a web map."""
+    kind = str(random.choice(list(MAP_COLOURS)))
+    if ground.generated_kind in MAP_COLOURS:
+        kind = ground.generated_kind
+    elif kind == "water":
+        kind = "green"
+    dark, light, contrast = MAP_COLOURS[kind]
+    colour = np.add(dark, random.random() * np.subtract(light, dark)) + random.normal(0, 0.018, 3)
+    sample = ground.values[BLUE : RED + 1, ::3, ::3]
+    spread = sample.std((1, 2), keepdim=True).clamp_min(1e-3)
+    gain = log_uniform(random, *contrast) / (spread * spread.mean()).sqrt()
+    return gain, per_band(colour[::-1].copy()) - gain * sample.mean((1, 2), keepdim=True)

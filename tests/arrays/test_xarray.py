@@ -12,18 +12,13 @@ from hypothesis import strategies as st
 import rsdehaze
 import rsdehaze.xarray
 from rsdehaze.errors import OptionError, RadiometryError, SourceError
-from tests.support import NAMES, TRANSFORM, clear, difference, hazy, picture, psnr, read, run, veiled, write
+from tests.support import NAMES, TRANSFORM, clear, cube, difference, hazy, picture, psnr, read, run, veiled, write
 
 COMMON = ["blue", "green", "red", "nir"]
 
 
 def never(*_, **__):
     pytest.fail("something was computed")
-
-
-def cube(*dates, names=NAMES):
-    times = np.datetime64("2024-05-01", "ns") + np.arange(len(dates)) * np.timedelta64(5, "D")
-    return xr.DataArray(np.stack(dates), {"time": times, "band": list(names)}, ("time", "band", "y", "x"))
 
 
 OPENERS = {

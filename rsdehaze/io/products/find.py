@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -92,10 +93,37 @@ def _within(whole: Bundle, selecting: bool) -> Product | None:
 
 _SUFFIXES = re.compile(r"((\.SAFE)?(\.zip|\.tar|\.tar\.gz|\.tgz)?|\.[a-z][a-z0-9]{1,3})$", re.IGNORECASE)
 _PREVIEW = re.compile(r"(?<![a-z0-9])(tci|pvi|visual|preview|browse|quicklook|thumb(nail)?)(?![a-z0-9])", re.IGNORECASE)
-_SIDE_RASTER = re.compile(r"\.(layers|qa|thermal)\.tif$")
+_SIDE_RASTER = re.compile(r"\.(layers|qa|thermal|source)\.tif$")
 
 
-def scenes_in(folder: Path, skip: Path) -> list[str]:
+def list_scenes(sources: PathOrUrl | Iterable[PathOrUrl], out_dir: Path | None = None) -> list[str]:
+    """Each source once. A folder that is not a product stands for the scenes in it."""
+    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
+    scenes: dict[tuple[str, str], str] = {}
+    for source in (os.fspath(source) for source in sources):
+        inside = scenes_in(Path(source), out_dir) if os.path.isdir(source) else []  # noqa: PTH112
+        for scene in inside or [source]:  # a folder with none fails in its turn
+            scenes.setdefault((os.path.realpath(scene), scene_name(scene)), scene)
+    if not scenes:
+        raise SourceError("at least one source is needed")
+    return list(scenes.values())
+
+
+def scenes_among(sources: PathOrUrl | Iterable[PathOrUrl], without: Path | None = None) -> list[str]:
+    """As `list_scenes`, less masks, and less the output `without` if a folder holds it."""
+    sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    named = {os.fspath(source) for source in sources}
+    scenes = [
+        scene
+        for scene in list_scenes(sources)
+        if scene in named or not (without and os.path.realpath(scene) == os.path.realpath(without))
+    ]
+    if not (scenes := [scene for scene in scenes if not is_mask_only(scene)]):
+        raise SourceError("the sources hold only masks")
+    return scenes
+
+
+def scenes_in(folder: Path, skip: Path | None) -> list[str]:
     """The folder itself if it is a product. Otherwise its rasters, archives and the products directly in it."""
     bundle = Bundle(folder)
     if _is_safe(bundle):
@@ -118,7 +146,7 @@ def scenes_in(folder: Path, skip: Path) -> list[str]:
     scenes += [bundle.shown(file) for file in others if not file.startswith(owned) and file not in leaders]
     for inner in map(bundle.inside, bundle.folders):
         path = Path(inner.shown())
-        if not band_files.is_resolution_folder(path.name) and path.resolve() != skip.resolve():
+        if not band_files.is_resolution_folder(path.name) and not (skip and path.resolve() == skip.resolve()):
             scenes += _products_in(path)
     return sorted(scenes)
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from rsdehaze.errors import MethodError
-from rsdehaze.methods.base import Method, Patch, Restorer, Survey, colour_bands, parameter, side_by_side
+from rsdehaze.methods.base import Method, Patch, Restorer, Survey, colour_bands, parameter
 from rsdehaze.methods.haze import MIN_KEPT
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import CELL, Spread
+from rsdehaze.ops.cells import CELL, Spread, side_by_side
 from rsdehaze.ops.curves import band_quantiles, look_up
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BLUE_UM, BandSet

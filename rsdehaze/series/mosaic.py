@@ -1,0 +1,148 @@
+"""One cloud-free image from many scenes on one grid: each pixel from the clearest scene, levelled where scenes meet."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from rsdehaze.methods.fitted import Fitted
+from rsdehaze.methods.haze import Haze
+from rsdehaze.ops.cells import CELL, Spread
+from rsdehaze.ops.filters import box_filter, box_sum, maximum, smooth, smoothstep
+from rsdehaze.scene.validity import CLOUD
+from tiling.grid import Window
+
+# A step between two scenes is spread over a tent of this radius, in cells.
+LEVEL_RADIUS = 10
+# Scenes are ranked over a tent of this radius too, so that one scene gives large pieces rather than specks.
+RANK_RADIUS = 4
+HALO = CELL * (2 * LEVEL_RADIUS + 2 * RANK_RADIUS + 4)
+# A later scene replaces an earlier one only if it is clearer by this much.
+BETTER_BY = 0.03
+# Across a seam between scenes of one date, a step of fewer standard errors than this is the ground's own.
+SIGNIFICANT = (3, 5)
+
+
+@dataclass
+class Composite:
+    """The best pixels so far of a window, to which scenes are added one at a time, so that only one is in memory."""
+
+    window: Window
+    image: Tensor
+    """(band, row, column) in working units, dehazed."""
+    change: Tensor
+    """What dehazing added to `image`."""
+    score: Tensor
+    source: Tensor
+    """The number of each pixel's scene, from 1; 0 where there is none."""
+    classes: Tensor
+    cells: dict[int, tuple[Tensor, Tensor, object]] = field(default_factory=dict)
+    """By number: a scene's dehazed cell means, where they show the ground, and its date."""
+
+    @classmethod
+    def empty(cls, window: Window, bands: int) -> "Composite":
+        (image, change), (source, classes) = (
+            torch.zeros((2, bands, *window.shape)),
+            torch.zeros((2, *window.shape)).int(),
+        )
+        return cls(window, image, change, torch.full(window.shape, -torch.inf), source, classes)
+
+    def added(self, number: int, fitted: Fitted, bands: list[int], unit: float, device: torch.device) -> "Composite":
+        """With a scene's pixels where they are clearer. `bands` are its own for each of the composite's."""
+        if self.score.min() > 1 - BETTER_BY:
+            return self
+        evidence = fitted.evidence(self.window, device, with_texture=False)
+        if evidence is None:
+            return self
+        haze, whole = evidence.haze, Window.whole(self.window.shape)
+        score, shows = _rank(haze)
+        score = Spread(score).over(whole)[0]
+        if not (score > self.score + BETTER_BY).any():
+            return self
+        scene = fitted.scene
+        hazy = torch.from_numpy(scene.image(self.window))
+        wins, black = (
+            (score > self.score + BETTER_BY) & hazy[0].isfinite(),
+            torch.tensor(scene.radiometry.black)[:, None, None],
+        )
+        invert = haze.scaled(fitted.options.strength).inversion(torch.ones(1), torch.zeros(1), black)
+        clear, places = invert(hazy.clone(), whole), [scene.spectral.index(band) for band in bands]
+        classes = haze.classes[0].repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[whole.slices]
+        source = self.source.masked_fill(wins, number)
+        cells = {**self.cells, number: (haze.ground()[places] * unit, shows, scene.time and scene.time.date())}
+        return Composite(
+            self.window,
+            torch.where(wins, clear[places] * unit, self.image),
+            torch.where(wins, (clear - hazy)[places] * unit, self.change),
+            torch.where(wins, score, self.score),
+            source,
+            torch.where(wins, torch.where(classes >= CLOUD, classes, (clear != hazy).any(0)), self.classes).int(),
+            {kept: cells[kept] for kept in source.unique().tolist() if kept},
+        )
+
+    def finished(self, core: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Over `core`: the levelled image, NaN where no scene reaches; and each pixel's scene and class."""
+        inner, shows = core.relative_to(self.window), self.classes < CLOUD
+        image, source = self.image[:, *inner.slices].clone(), self.source[inner.slices]
+        areas = {number: _tent(_pooled((self.source == number).float()[None])) for number in self.cells}
+        total = sum(areas.values(), torch.tensor(1e-6))
+        offsets = dict.fromkeys(self.cells, torch.zeros(()))
+        for first in self.cells:
+            for second in (other for other in self.cells if other > first and (areas[first] * areas[other]).any()):
+                # At the seam the two shares add up to 1, so the scenes meet half way.
+                step = self._step(first, second, shows)
+                offsets[first] = offsets[first] + step * areas[second] / total
+                offsets[second] = offsets[second] - step * areas[first] / total
+        for number, offset in offsets.items():
+            if offset.any():
+                own = source == number
+                image += torch.maximum(Spread(offset).over(inner), -0.9 * image.clamp_min(0)) * own
+        return image.masked_fill_(source == 0, torch.nan).numpy(), torch.stack(
+            [source, self.classes[inner.slices]]
+        ).numpy()
+
+    def _step(self, first: int, second: int, shows: Tensor) -> Tensor:
+        """How much brighter the second scene is near their seam: from their overlap, or else across it."""
+        (ours, our_weight, our_date), (theirs, their_weight, their_date) = self.cells[first], self.cells[second]
+        sums = near = torch.zeros(())
+        for dim in (-2, -1):
+            here, there = (
+                self.source.masked_fill(~shows, 0).narrow(dim, start, self.source.shape[dim] - 1) for start in (0, 1)
+            )
+            sign = ((here == first) & (there == second)).float() - ((here == second) & (there == first)).float()
+            margins = (0, 1) if dim == -1 else (0, 0, 0, 1)
+            if sign.any():
+                change = self.change.diff(dim=dim) * sign
+                own = self.image.diff(dim=dim) * sign - change
+                sums = sums + _pooled(pad(torch.cat([change, own, own * own, sign.abs()[None]]), margins))
+        across = torch.zeros_like(ours)
+        if sums.ndim:
+            near = maximum((sums[-1:] > 0).float(), 3)
+            *totals, count = _tent(sums).split(len(ours))
+            change, own, squares = (part / (count + 1e-6) for part in totals)
+            if our_date is None or their_date is None or our_date == their_date:
+                pixels = count * CELL**2 * (2 * LEVEL_RADIUS + 1) ** 2
+                errors = own.abs() / ((squares - own * own).clamp_min(1e-10) / (pixels / 4).clamp_min(1)).sqrt()
+                own = own * smoothstep(errors, *SIGNIFICANT)
+            across = change + own
+        weight = our_weight * their_weight * (0.05 + near) * (theirs - ours).isfinite()
+        total, count = _tent(torch.stack([(theirs - ours).nan_to_num() * weight, weight]))
+        return (total + 1e-3 * across) / (count + 1e-3)
+
+
+def _rank(haze: Haze) -> tuple[Tensor, Tensor]:
+    """Each cell's score, from 1 for clear down to 0 for cloud; and how surely it shows the ground."""
+    known = (haze.weight > 0).float()
+    doubt = box_filter(known, 1)(maximum(smoothstep(haze.hidden, 0.1, 0.7) * known, 2))
+    own = (1 - doubt) * (1 - 0.5 * smoothstep(haze.amount, 0, 0.5).sqrt())
+    return 0.6 * own + 0.4 * smooth(own, known, RANK_RADIUS), (1 - doubt) * (haze.weight == 1)
+
+
+def _pooled(image: Tensor) -> Tensor:
+    return avg_pool2d(image, CELL, ceil_mode=True, divisor_override=CELL**2)
+
+
+def _tent(cells: Tensor) -> Tensor:
+    return box_sum(box_sum(cells, LEVEL_RADIUS), LEVEL_RADIUS) / (2 * LEVEL_RADIUS + 1) ** 4
