@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.find import scenes_among
-from rsdehaze.io.staging import geotiff_path
+from rsdehaze.io.staging import output_path
 from rsdehaze.keywords import public
 from rsdehaze.options import (
     Bands,
@@ -73,7 +73,7 @@ def dehaze_file(
 
     Args:
         source: A raster that GDAL reads, by path or URL, or a satellite product as it was downloaded.
-        target: The GeoTIFF to write.
+        target: The GeoTIFF to write; or a .jpg or .png, which keeps the EXIF of a picture.
 
     Returns:
         The report.
@@ -83,7 +83,7 @@ def dehaze_file(
     """
     given = locals()
     options = ReadOptions.among(given), MethodOptions.among(given), WriteOptions.among(given)
-    return run_file(source, geotiff_path(target), *options, ComputeOptions.among(given), progress)
+    return run_file(source, output_path(target), *options, ComputeOptions.among(given), progress)
 
 
 @public

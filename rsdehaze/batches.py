@@ -19,7 +19,7 @@ from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.find import is_mask_only, list_scenes, scene_name
 from rsdehaze.io.regrid import overlaps
-from rsdehaze.io.staging import geotiff_path, sidecars, staged
+from rsdehaze.io.staging import PICTURE_DRIVERS, beside, geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table
 from rsdehaze.keywords import public
 from rsdehaze.options import (
@@ -131,7 +131,7 @@ def fingerprint(
 
 
 def _path(target: Path) -> Path:
-    return target.parent / FOLDER / f"{target.stem}.json"
+    return target.parent / FOLDER / beside(target, ".json").name
 
 
 def _digest(path: Path) -> str:
@@ -174,6 +174,7 @@ def batch(
     guide: Any = None,
     model: Any = None,
     series: bool = False,
+    keep_format: bool = False,
     neighbours: int | None = None,
     fill: bool = False,
     sensor: str | None = None,
@@ -207,6 +208,7 @@ def batch(
         sources: Scenes. A folder that is not a product stands for the scenes in it.
         out_dir: Where the outputs and summary.csv go.
         series: Guide each scene by those nearest in time that overlap it.
+        keep_format: Write a JPEG or PNG as one, with its EXIF, in place of a GeoTIFF.
         on_outcome: Called as each scene ends.
 
     Returns:
@@ -223,7 +225,10 @@ def batch(
     geotiff_path(f"{os.fspath(out_dir)}/scene.tif")
     folder, summary = Path(out_dir), Path(out_dir) / SUMMARY
     scenes = list_scenes(sources, folder)
-    targets = {scene: None if _is_mask(scene, read) else folder / f"{scene_name(scene)}.tif" for scene in scenes}
+    targets = {
+        scene: None if _is_mask(scene, read) else folder / _output_name(scene, checked("keep_format", keep_format))
+        for scene in scenes
+    }
     _refuse_collisions(targets)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -283,6 +288,11 @@ def _overlap(first: Header, second: Header) -> bool:
     with suppress(SourceError):
         return overlaps(first, second)
     return False
+
+
+def _output_name(scene: str, keep_format: bool) -> str:
+    suffix = Path(scene).suffix
+    return scene_name(scene) + (suffix if keep_format and suffix.lower() in PICTURE_DRIVERS else ".tif")
 
 
 def _is_mask(scene: str, options: ReadOptions) -> bool:

@@ -12,6 +12,7 @@ from rsdehaze.errors import OptionError, TargetError
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.staging import geotiff_path, staged
 from rsdehaze.keywords import public
+from rsdehaze.ops.device import float32_maths
 from rsdehaze.options import PathOrUrl, Progress, checked
 from rsdehaze.report.document import Report
 from rsdehaze.report.preview import Stretch
@@ -41,7 +42,8 @@ def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool
     path = geotiff_path(target)
     if not 1 <= size <= MAX_SIZE:
         raise OptionError(f"a landscape's size must be from 1 to {MAX_SIZE} pixels, not {size}")
-    surface = coastal_farmland(seed, np.array([COMMON_NAMES[name] for name in BANDS]), (size, size))
+    with float32_maths:
+        surface = coastal_farmland(seed, np.array([COMMON_NAMES[name] for name in BANDS]), (size, size))
     header = Header(
         path.name,
         Grid((size, size), CRS.from_epsg(32633), Affine(10, 0, 400_000, 0, -10, 4_700_000)),

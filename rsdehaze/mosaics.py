@@ -18,7 +18,7 @@ from rsdehaze.keywords import public
 from rsdehaze.methods.fitted import Fitted, with_provenance
 from rsdehaze.methods.registry import choose_method
 from rsdehaze.ops.cells import CELL
-from rsdehaze.ops.device import device_queue
+from rsdehaze.ops.device import device_queue, float32_maths
 from rsdehaze.ops.encode import limits_of
 from rsdehaze.options import (
     Bands,
@@ -94,7 +94,7 @@ def mosaic(
     )
     compute, path = ComputeOptions.among(given), geotiff_path(target)
     threads = compute.workers or default_workers()
-    with ExitStack() as stack:
+    with float32_maths, ExitStack() as stack:
         scenes = [stack.enter_context(open_file(source, read)) for source in scenes_among(sources, without=path)]
         inputs = [file for scene in scenes for file in scene.header.files]
         draft = stack.enter_context(staged(path, [*inputs, *filter(None, [how.weights])], write.overwrite))

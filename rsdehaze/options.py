@@ -168,7 +168,9 @@ def _switch(value: Any) -> bool:
 _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(("weights", "mask", "reference"), (_path, "the name of a file")),
     **dict.fromkeys(("layers", "polygons", "cog", "overwrite", "report"), (_switch, "True or False")),
-    **dict.fromkeys(("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series"), (_switch, "True or False")),
+    **dict.fromkeys(
+        ("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series", "keep_format"), (_switch, "True or False")
+    ),
     "guide": (lambda value: tuple(value) if isinstance(value, list | tuple) else (value,), ""),
     "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),

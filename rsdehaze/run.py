@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from rsdehaze.errors import OptionError
 from rsdehaze.io.geotiff import Layout
 from rsdehaze.io.opening import like, open_beside, open_file
-from rsdehaze.io.staging import staged
+from rsdehaze.io.staging import PICTURE_DRIVERS, staged
 from rsdehaze.options import ComputeOptions, MethodOptions, PathOrUrl, Progress, ReadOptions, WriteOptions
 from rsdehaze.report.document import FORMAT_VERSION, Report
 from rsdehaze.scene.header import Header, default_tile_size
@@ -88,7 +88,7 @@ def run_file(
         size = compute.tile_size or default_tile_size(
             header, method.coarse, write.layers or how.fill, bool(reference or guides)
         )
-        layout = Layout.choose(header, size, write.co, scheduler.threads, write.cog)
+        layout = Layout.for_path(target, header, size, write.co, scheduler.threads, write.cog)
         cores = list(split(region, (layout.tile_size, layout.tile_size)))
         log.info("%s: restoring %d tiles on %s", scene.name, len(cores), device)
         tally = Tally(recorder := Recorder.of(fitted, region, reference, write.report))
@@ -101,6 +101,10 @@ def run_file(
 
             task = partial(run_tile, fitted, [sink.part for sink in sinks], device, area=area)
             scheduler.stream(task, cores, consume, progress=progress)
+        if target.suffix.lower() in PICTURE_DRIVERS:
+            from rsdehaze.io.exif import copy_metadata
+
+            copy_metadata(scene.name, draft)
         finished = time.perf_counter()
 
         # Report.

@@ -98,11 +98,14 @@ def _fades(length: int, size: int, overlap: int, start: int, stop: int) -> list[
     # The last patch moves inward, so that a function never sees a sliver.
     origins = [*range(0, length - size, max(1, size - overlap)), length - size]
     ramp = np.minimum(np.arange(1, size + 1), np.arange(size, 0, -1)).clip(max=overlap + 1)
+    # No patch fades at the scene's own edge, where it would give way at once to one that begins just inside.
+    ramps = {origin: ramp.copy() for origin in origins}
+    ramps[0][: size // 2] = ramps[length - size][size // 2 :] = ramp.max()
     total = np.zeros(length)
-    for origin in origins:
-        total[origin : origin + size] += ramp
+    for origin, own in ramps.items():
+        total[origin : origin + size] += own
     return [
-        (origin, (ramp / total[origin : origin + size]).astype("float32"))
-        for origin in origins
+        (origin, (own / total[origin : origin + size]).astype("float32"))
+        for origin, own in ramps.items()
         if origin < stop and origin + size > start
     ]

@@ -25,7 +25,7 @@ from rsdehaze.cli.process import Command, scene_text, table, working
 @options.quiet
 @options.verbose
 def run(source: str, target: str, quiet: bool, verbose: bool, **given: Any) -> None:
-    """Dehaze the scene SOURCE into the GeoTIFF TARGET."""
+    """Dehaze the scene SOURCE into TARGET: a GeoTIFF, or for a picture also a JPEG or PNG."""
     with working("Dehazing", quiet, verbose) as progress:
         report = rsdehaze.dehaze_file(source, target, progress=progress, **given)
     if verbose:
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("--out-dir", required=True, metavar="DIR", help="Where the outputs and summary.csv go.")
 @click.option("--series", is_flag=True, help="Guide each scene by those nearest in time that overlap it.")
+@click.option("--keep-format", is_flag=True, help="Write a JPEG or PNG as one, with its EXIF.")
 def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **given: Any) -> None:
     """Dehaze many scenes, going on past any that fail. A rerun skips those that are finished.
 

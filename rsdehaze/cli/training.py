@@ -56,6 +56,7 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @options.quiet
 def train(data: str, target: str, quiet: bool, **given: Any) -> None:
     """Train on DATA, a folder of clear scenes or a CSV of hazy/clear pairs, into TARGET (.safetensors)."""
-    rsdehaze.train(data, target, log=(lambda line: None) if quiet else click.echo, **given)
+    with working("Training", quiet) as progress:
+        rsdehaze.train(data, target, log=(lambda line: None) if quiet else click.echo, progress=progress, **given)
     if not quiet:
         click.echo(f"Wrote {target}; use it with --weights")

@@ -37,6 +37,16 @@ def interval(values: Sequence[float], places: Sequence[str]) -> tuple[float | No
 INPUT = "input"
 # A pair whose PSNR falls by more than this was made worse.
 WORSE_DB = 0.5
+# An interval ends where its score does. Those that are not listed are never negative.
+RANGES = {
+    "ssim": (-1, 1),
+    "uiqi": (-1, 1),
+    "qnr": (0, 1),
+    "hist": (0, 1),
+    "sam": (0, 180),
+    "psnr": (-math.inf, 100),
+    "psnr_gain": (-math.inf, math.inf),
+}
 
 Row = dict[str, Any]
 
@@ -85,7 +95,8 @@ def _summary(rows: list[Row], inputs: list[Row], every: list[Row], metrics: Sequ
         values, places = [value for value, _ in column], [place for _, place in column]
         if values and None not in values:
             summary[name] = fmean(values)
-            summary[f"{name}_low"], summary[f"{name}_high"] = interval(values, places)
+            ends = (end and float(np.clip(end, *RANGES.get(name, (0, math.inf)))) for end in interval(values, places))
+            summary[f"{name}_low"], summary[f"{name}_high"] = ends
     summary["worse"] = sum(gain < -WORSE_DB for gain in gains)
     clears = {row["clear"] for row in rows}
     if harm := [row["clear_psnr"] for row in every if "clear_psnr" in row and row["clear"] in clears]:

@@ -266,10 +266,7 @@ def _of_dataset(data: xr.Dataset, options: ReadOptions) -> Cube:
         header_of(next(iter(rasters.values())), list(headers.values()), {}, "the Dataset"), options
     ).bands
     # Beside named bands, a variable of unknown meaning is something else, and is left as it is.
-    strict = options.bands is None and any(band.wavelength_um for band in found)
-    bands = {
-        name: band for name, band in zip(rasters, found, strict=True) if not strict or band.found_from != "nothing"
-    }
+    bands = {name: band for name, band in zip(rasters, found, strict=True) if band.role != "other"}
     spectral = [name for name, band in bands.items() if band.role == "spectral"]
     if not spectral:
         raise SourceError("the Dataset has no band to dehaze; if that is wrong, pass bands=")

@@ -69,7 +69,12 @@ class Layout:
         _check_creation_options(co, driver)
         draft = cls.choose(replace(header, storage={"DRIVER": "GTiff"}), tile_size, {}, threads)
         return replace(
-            draft, final={"driver": driver, **({"quality": 95} if driver == "JPEG" else {"zlevel": 3}), **co}
+            draft,
+            final={
+                "driver": driver,
+                **({"quality": 95, "write_exif_metadata": False} if driver == "JPEG" else {"zlevel": 3}),
+                **co,
+            },
         )
 
     @classmethod
@@ -191,7 +196,9 @@ def _create(path: Path, header: Header, options: dict) -> DatasetWriter:
         **place,
         **options,
     )
-    dataset.colorinterp = [ColorInterp[band.colour.replace("palette", "gray")] for band in header.bands]
+    dataset.colorinterp = [
+        ColorInterp["undefined" if band.varies else band.colour.replace("palette", "gray")] for band in header.bands
+    ]
     dataset.scales = [band.scale for band in header.bands]
     dataset.offsets = [band.offset for band in header.bands]
     _tag(dataset, 0, header.tags)

@@ -13,6 +13,7 @@ import xarray as xr
 
 from rsdehaze.errors import SourceError
 from rsdehaze.io.raster import Raster
+from rsdehaze.scene.bands import WAVELENGTH_KEYS
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, check_size
 
@@ -87,6 +88,8 @@ def band_headers(data: xr.DataArray, dim: Hashable | None) -> list[BandHeader]:
         )
         wavelengths = () if renamed else data.attrs.get("wavelengths_um", ())
         wavelength = coordinate("center_wavelength", "wavelength") or listed(wavelengths, 0) or None
+        if not dim:  # a variable of a Dataset
+            wavelength = wavelength or next((data.attrs[key] for key in WAVELENGTH_KEYS if key in data.attrs), None)
         if wavelength is None and isinstance(label, int | float) and not numbered and label > 0 and dim in data.coords:
             wavelength = label if isinstance(label, float) or label >= 300 else None
         stored = listed(on_disk, BandHeader())

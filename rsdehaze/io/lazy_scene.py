@@ -116,6 +116,7 @@ def _with_radiometry(array: xr.DataArray, scene: Scene) -> xr.DataArray:
         found = scene.survey()[0].radiometry
         sensor = scene.header.tag(SENSOR_TAG) or scene.bands.sensor
         given["scale"], given["offset"] = (found.scales, found.offsets) if found.is_reflectance else (None, None)
+        given["offset"] = None if found.offset_assumed else given["offset"]
         level, given["estimate"] = (found.level, None) if found.level_certain else (None, found.level)
         for advice in set(found.advice) - {LEVEL_ADVICE}:
             warnings.warn(for_caller(advice), stacklevel=2)

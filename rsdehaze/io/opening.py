@@ -14,6 +14,8 @@ from rsdehaze.errors import OptionError, RadiometryError, SourceError
 from rsdehaze.io.products.assemble import assemble
 from rsdehaze.io.products.band_files import UDM2_BANDS, band_in_name
 from rsdehaze.io.products.find import find_product
+from rsdehaze.io.products.product import Product
+from rsdehaze.io.products.vendors import described
 from rsdehaze.io.raster import Raster
 from rsdehaze.io.regrid import on_grid, scene_on_grid
 from rsdehaze.io.stack import Exclusion, Part, Stack, at_resolution
@@ -30,10 +32,11 @@ def open_file(location: PathOrUrl, options: ReadOptions) -> Scene:
         raise SourceError(f"expected a path or URL, not {type(location).__name__}; for arrays use dehaze")
     product = find_product(location, selecting=options.select is not None)
     with ExitStack() as on_failure:
-        if product is None:
-            raster = Raster(location)
+        if not isinstance(product, Product):
+            raster = Raster(product or location, product and os.fspath(location))
             on_failure.callback(raster.close)
-            scene = _narrowed(Scene.of(raster, options))
+            plain, raster.header = raster.header, described(raster.header, raster.location)
+            scene = _narrowed(replace(Scene.of(raster, options), assembled=raster.header is not plain))
         else:
             scene = assemble(product, os.fspath(location), options, on_failure)
         if options.mask is not None:
@@ -117,7 +120,7 @@ def _narrowed(scene: Scene) -> Scene:
     def stacked(indexes: list[int]) -> Scene:
         own = replace(header, bands=tuple(header.bands[index] for index in indexes))
         stack = Stack(own, (Part(scene.source, bands, indexes, list(range(len(indexes)))),))
-        return Scene(stack, own, bands.subset(indexes), options, time=scene.time)
+        return Scene(stack, own, bands.subset(indexes), options, time=scene.time, assembled=scene.assembled)
 
     if chosen == everything:
         return scene if header is scene.header else stacked(chosen)

@@ -1,24 +1,27 @@
 """Anything GDAL opens, read lazily from any number of threads, with decoded blocks kept for the next tile."""
 
+import html
 import math
 import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
 from rasterio.enums import MaskFlags
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.gdal import environment, reported_as, without_secrets
+from rsdehaze.io.gdal import GDAL_ERRORS, environment, reported_as, without_secrets
 from rsdehaze.options import PathOrUrl
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, Tags, check_size
-from tiling.grid import Shape, Window, round_up, split
+from tiling.grid import Shape, Window, lattices, round_up, split
 
 
 class ChunkCache:
@@ -83,6 +86,7 @@ _REMOTE = {
         "GDAL_HTTP_RETRY_DELAY": "1",
     }.items()
 }
+Result = TypeVar("Result")
 SMALLEST_CHUNK = 256
 STRIP_CHUNK_ROWS = 64
 # JPEG 2000 costs more to decode than to dehaze. A row of tiles with its halos touches three rows of its blocks, two
@@ -99,11 +103,11 @@ class Raster:
         self.location = os.path.abspath(location) if os.path.exists(location) else os.fspath(location)  # noqa: PTH100, PTH110
         self._idle: list[rasterio.DatasetReader] = []
         self._lock = threading.Lock()
-        with self._dataset() as dataset:
-            self.header = _header(dataset, self._name)
-            chunk = _chunk_shape(dataset)
-            self._mixed_types = len(set(dataset.dtypes)) > 1
-            plain = dataset.driver == "GTiff" and not dataset.compression and os.path.isfile(self.location)  # noqa: PTH113
+        self.header, chunk, self._mixed_types = self._with_retries(
+            lambda dataset: (_header(dataset, self._name), _chunk_shape(dataset), len(set(dataset.dtypes)) > 1)
+        )
+        stored = self.header.storage
+        plain = stored["DRIVER"] == "GTiff" and "COMPRESSION" not in stored and os.path.isfile(self.location)  # noqa: PTH113
         # Uncompressed tiles cost less to read again than to keep.
         cached = not plain or chunk[1] >= self.header.shape[1]
         kept = JPEG_2000_ROWS_KEPT * (math.ceil(self.header.shape[1] / chunk[1]) + 1)
@@ -129,30 +133,53 @@ class Raster:
         return type(self), (self.location, self._name)
 
     def _read_values(self, window: Window) -> np.ndarray:
-        with self._dataset() as dataset:
-            if self._mixed_types:
-                bands = [dataset.read(index, window=window.ranges) for index in dataset.indexes]
-                return np.stack(bands, dtype=self.header.dtype)
-            return dataset.read(window=window.ranges)
+        def values(dataset: rasterio.DatasetReader) -> np.ndarray:
+            if not self._mixed_types:
+                return dataset.read(window=window.ranges)
+            return np.stack(
+                [dataset.read(index, window=window.ranges) for index in dataset.indexes], dtype=self.header.dtype
+            )
+
+        return self._with_retries(values)
 
     def _read_mask(self, window: Window) -> np.ndarray:
-        with self._dataset() as dataset:
-            return dataset.read_masks([1], window=window.ranges)
+        return self._with_retries(lambda dataset: dataset.read_masks([1], window=window.ranges))
+
+    def _with_retries(self, read: Callable[[rasterio.DatasetReader], Result]) -> Result:
+        """GDAL tries again after an HTTP error, but not after a response that was cut short, which it even keeps."""
+        try:
+            with self._dataset() as dataset:
+                return read(dataset)
+        except SourceError:
+            if "://" not in self.location:
+                raise
+        with self._settings(), reported_as(SourceError, f"cannot read {self._name}"):
+            # With this setting, closing a handle forgets what was fetched of its file.
+            with rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
+                with suppress(*GDAL_ERRORS):
+                    rasterio.open(self.location).close()
+                with rasterio.open(self.location) as dataset:
+                    return read(dataset)
+
+    @staticmethod
+    def _settings() -> AbstractContextManager[None]:
+        # libjpeg only warns of a truncated file, and paints the rest grey.
+        return environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **_REMOTE)
 
     @contextmanager
     def _dataset(self) -> Iterator[rasterio.DatasetReader]:
         """A handle no other thread is using."""
         with self._lock:
             dataset = self._idle.pop() if self._idle else None
-        # libjpeg only warns of a truncated file, and paints the rest grey.
-        settings = environment(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **_REMOTE)
-        with settings, reported_as(SourceError, f"cannot read {self._name}"):
+        with self._settings(), reported_as(SourceError, f"cannot read {self._name}"):
             dataset = dataset or rasterio.open(self.location)
             try:
                 yield dataset
-            finally:
-                with self._lock:
-                    self._idle.append(dataset)
+            except BaseException:
+                dataset.close()
+                raise
+            with self._lock:
+                self._idle.append(dataset)
 
 
 def _chunk_shape(dataset: rasterio.DatasetReader) -> Shape:
@@ -167,6 +194,43 @@ def _tags(dataset: rasterio.DatasetReader, band: int) -> Tags:
     return {domain: dataset.tags(band, ns=domain or None) for domain in sorted(domains)}
 
 
+def _refuse_short_file(dataset: rasterio.DatasetReader, name: str) -> None:
+    """GDAL reads zeros beyond the end of a raw file."""
+    if dataset.driver in ("ENVI", "EHdr") and dataset.files and (path := Path(dataset.files[0])).is_file():
+        stated = dataset.tags(ns="ENVI")
+        needed = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+        packed = stated.get("file_compression") == "1" or "NBITS" in dataset.tags(1, ns="IMAGE_STRUCTURE")
+        if not packed and (size := path.stat().st_size - int(stated.get("header_offset") or 0)) < needed:
+            raise SourceError(f"{name} is cut short: it holds {size:,} of the {needed:,} bytes that its header states")
+
+
+def _varies(dataset: rasterio.DatasetReader, index: int) -> bool:
+    """Whether the fourth band of a GeoTIFF is an image, though flagged as alpha. Real alpha is mostly 0 or opaque."""
+    if dataset.driver != "GTiff" or (index, dataset.count) != (4, 4) or dataset.colorinterp[3].name != "alpha":
+        return False
+    values = np.concatenate(
+        [dataset.read(4, window=window.ranges).ravel() for window in next(lattices(dataset.shape, 64, 3))]
+    )
+    shown = values[values != 0]
+    return len(np.unique(shown)) > 8 and bool((shown < shown.max()).mean() > 0.6)
+
+
+def _vrt_sources(dataset: rasterio.DatasetReader) -> tuple[tuple[str, int], ...]:
+    if dataset.driver != "VRT":
+        return ()
+    sources = []
+    for index in dataset.indexes:
+        text = next(iter(dataset.tags(index, ns="vrt_sources").values()), "")
+        name, band = re.search(r">([^<]+)</SourceFilename>", text), re.search(r"<SourceBand>(\d+)<", text)
+        file = name and next(
+            (file for file in dataset.files[1:] if file.endswith(html.unescape(name[1]).lstrip("./"))), None
+        )
+        if not (file and band):
+            return ()
+        sources.append((file, int(band[1]) - 1))
+    return tuple(sources)
+
+
 def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
     if not dataset.count and dataset.subdatasets:
         example = without_secrets(dataset.subdatasets[0])
@@ -174,6 +238,7 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
     check_size(name, dataset.shape, dataset.count)
     if len({repr(value) for value in dataset.nodatavals}) > 1:
         raise SourceError(f"{name} has a different nodata value in each band, which a GeoTIFF cannot keep")
+    _refuse_short_file(dataset, name)
     flags = set(dataset.mask_flag_enums[0])
     bands = zip(dataset.descriptions, dataset.colorinterp, dataset.scales, dataset.offsets, dataset.units, strict=True)
     return Header(
@@ -181,7 +246,7 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         grid=Grid(dataset.shape, dataset.crs, None if dataset.transform.is_identity else dataset.transform),
         dtype=np.result_type(*(kind.replace("complex_int16", "complex64") for kind in set(dataset.dtypes))),
         bands=tuple(
-            BandHeader(description, colour.name, scale, offset, unit, _tags(dataset, index))
+            BandHeader(description, colour.name, scale, offset, unit, _tags(dataset, index), _varies(dataset, index))
             for index, (description, colour, scale, offset, unit) in enumerate(bands, 1)
         ),
         nodata=dataset.nodata,
@@ -195,4 +260,5 @@ def _header(dataset: rasterio.DatasetReader, name: str) -> Header:
         },
         overviews=tuple(dataset.overviews(1)),
         files=tuple(dataset.files),
+        sources=_vrt_sources(dataset),
     )

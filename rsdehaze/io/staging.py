@@ -33,7 +33,8 @@ SIGNED_WITHIN = 1024
 
 
 def beside(target: Path, suffix: str) -> Path:
-    return target.with_name(target.stem + suffix)
+    """A picture keeps its own suffix in the name, since it often lies beside a GeoTIFF of the same stem."""
+    return target.with_name((target.name if target.suffix.lower() in PICTURE_DRIVERS else target.stem) + suffix)
 
 
 def sidecars(target: Path) -> list[Path]:
@@ -48,7 +49,9 @@ def outdated(target: Path, coming: Collection[str]) -> list[Path]:
 
 def refuse_others_files(target: Path) -> None:
     """For a target that does not exist. Side files left over from a deleted output may go, but no others."""
-    namesakes = filter(Path.exists, map(target.with_suffix, GEOTIFF_SUFFIXES))
+    namesakes = filter(
+        Path.exists, map(target.with_suffix, GEOTIFF_SUFFIXES if target.suffix.lower() in GEOTIFF_SUFFIXES else ())
+    )
     twins = [path for path in namesakes if (seen := peek_header(str(path))) and seen.dehazed]
     for path in filter(Path.exists, _side_files(target)):
         if twins or not _is_ours(path):
@@ -57,7 +60,11 @@ def refuse_others_files(target: Path) -> None:
 
 
 def _side_files(target: Path) -> list[Path]:
-    return [beside(target, suffix) for suffix in SIDECAR_SUFFIXES] if target.suffix.lower() in GEOTIFF_SUFFIXES else []
+    return (
+        [beside(target, suffix) for suffix in SIDECAR_SUFFIXES]
+        if target.suffix.lower() in (*GEOTIFF_SUFFIXES, *PICTURE_DRIVERS)
+        else []
+    )
 
 
 def _with_sidecars(target: Path, sides: list[Path]) -> list[Path]:

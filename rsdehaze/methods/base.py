@@ -1,7 +1,7 @@
 """What a method is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +42,8 @@ class Patch:
     """(row, column) bits from the product's quality bands; see `scene.validity`."""
     others: Sequence[Any] = ()
     """The `Evidence` of other dates over the same window, for a method that uses dates."""
+    trusted: Tensor | None = None
+    """`valid`, less the fringe of any fill."""
 
     @classmethod
     def of(
@@ -49,8 +51,9 @@ class Patch:
     ) -> "Patch":
         valid = None if block.valid is None else to_device(block.valid, device)
         guide = to_device(guides[0].image(block.window), device) if guides else None
+        trusted = valid if block.trusted is None or block.trusted is block.valid else to_device(block.trusted, device)
         flags = None if block.flags is None else to_device(block.flags, device)
-        return cls(block.window, to_device(block.values, device), valid, radiometry, guide, flags)
+        return cls(block.window, to_device(block.values, device), valid, radiometry, guide, flags, (), trusted)
 
     @property
     def spectral(self) -> list[int]:
@@ -65,9 +68,7 @@ class Patch:
         """A view of `window`, which is counted from this patch's corner."""
         valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
         place = window.moved(self.window.top, self.window.left)
-        return replace(
-            self, window=place, values=self.values[:, *window.slices], valid=valid, guide=guide, flags=None, others=()
-        )
+        return Patch(place, self.values[:, *window.slices], valid, self.radiometry, guide)
 
     def stripwise(self, function: Callable[["Patch"], Tensor]) -> Tensor:
         """`function(self)` for a function of single pixels, whose temporaries then stay small."""
@@ -84,7 +85,9 @@ class Patch:
         return self.tensor(terms[0]), self.tensor(terms[1])
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
-        return pool(self.values, self.valid, bands or self.spectral).rescaled(*self.scaling(bands))
+        return pool(self.values, self.valid if self.trusted is None else self.trusted, bands or self.spectral).rescaled(
+            *self.scaling(bands)
+        )
 
     def image(self, bands: Sequence[int] | None = None) -> Tensor:
         """Pixels in working units; 0 where invalid."""

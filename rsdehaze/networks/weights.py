@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from rsdehaze.errors import MethodError
+from rsdehaze.ops.device import float32_maths
 from rsdehaze.options import PathOrUrl, identity
 
 FORMAT_VERSION = 2
@@ -107,7 +108,7 @@ def _from_format_1(old: dict[str, torch.Tensor], fresh: dict[str, torch.Tensor])
 
 
 def new_network(architecture: str, seed: int = 0) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):  # the caller's own random numbers stay as they were
+    with float32_maths, torch.random.fork_rng(devices=[]):  # the caller's own random numbers stay as they were
         torch.default_generator.manual_seed(seed)
         return resolve_name(NETWORKS[architecture])()
 

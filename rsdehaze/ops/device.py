@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -27,25 +27,40 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextmanager
-def _settings() -> Iterator[None]:
-    threads, rounding = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-    # Tiles are the unit of parallel work; torch's own threads would only compete with them.
-    torch.set_num_threads(1)
-    # cuDNN rounds to 10 bits by default, which is more than the CPU may differ by.
-    torch.backends.cudnn.allow_tf32 = False
+def _plain_float32() -> Iterator[None]:
+    """Whatever the caller has set. TF32 rounds to 10 bits, which is more than a GPU may differ from the CPU by."""
+    backends: list[Any] = [
+        torch.backends.cudnn.conv,
+        torch.backends.cuda.matmul,
+        torch.backends.mkldnn.conv,
+        torch.backends.mkldnn.matmul,
+    ]
+    dtype, precisions = torch.get_default_dtype(), [backend.fp32_precision for backend in backends]
+    torch.set_default_dtype(torch.float32)
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    yield
+    torch.set_default_dtype(dtype)
+    for backend, precision in zip(backends, precisions, strict=True):
+        backend.fp32_precision = precision
+
+
+@contextmanager
+def _threads_put_back() -> Iterator[None]:
+    threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
-    torch.backends.cudnn.allow_tf32 = rounding
 
 
-_shared_settings = SharedContext(_settings)
+float32_maths, _shared_threads = SharedContext(_plain_float32), SharedContext(_threads_put_back)
 
 
 @contextmanager
 def tile_settings() -> Iterator[None]:
     """torch as tiles need it. The caller's own settings come back when the last tile ends."""
-    with _shared_settings, torch.inference_mode():
-        torch.set_num_threads(1)  # OpenMP keeps this for each thread
+    with float32_maths, _shared_threads, torch.inference_mode():
+        # Tiles are the unit of parallel work; torch's own threads would only compete with them.
+        torch.set_num_threads(1)
         yield
 
 

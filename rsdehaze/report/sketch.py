@@ -64,7 +64,13 @@ class View:
             floats(values, chosen).mul_(scale).add_(offset)
             for values in (patch.values[:, *padded], restored.values[:, *core])
         )
-        return cls(before, after, None if patch.valid is None else patch.valid[:, *padded][chosen], padded)
+        known = None if patch.valid is None else patch.valid[:, *padded][chosen]
+        # A band with no valid pixel is measured as black, which leaves it out of every score but takes no pixel out.
+        if known is not None and (
+            empty := [place for place, band in enumerate(chosen) if band in patch.radiometry.empty]
+        ):
+            before[empty], after[empty], known[empty] = 0, 0, True
+        return cls(before, after, known, padded)
 
     @property
     def valid(self) -> Tensor | None:

@@ -10,7 +10,7 @@ from rsdehaze.options import ReadOptions
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, SENSORS, Sensor, find_sensor, known_sensor, simplified
 
-Role = Literal["spectral", "cirrus", "vapour", "thermal", "alpha", "qa"]
+Role = Literal["spectral", "cirrus", "vapour", "thermal", "alpha", "qa", "sar", "other"]
 
 BLUE_UM, GREEN_UM, RED_UM, NIR_UM = 0.49, 0.56, 0.665, 0.84
 # Water vapour absorbs so strongly here that the bands show the air, not the ground.
@@ -25,14 +25,22 @@ COMMON_NAME_WITHIN = 0.07
 
 _NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
-_WAVELENGTH_KEYS = ("wavelength", "central_wavelength_um", "center_wavelength")
+WAVELENGTH_KEYS = ("wavelength", "central_wavelength_um", "center_wavelength", "central_wavelength", "wave_nm")
 # Among common names, as catalogues use them, only Sentinel-2 has these.
 SENTINEL_2_NAMES = {"scl", "nir09"}
+RADAR_WORDS = {"vv", "vh", "hh", "hv", "sar", "sigma0", "gamma0"}
+THERMAL_WORDS = {"thermal", "lwir", "tir", "temperature"}
+# These say what kind of value a band holds, as in SR_blue and Nadir_Reflectance_red.
+_FILLERS = re.compile(
+    r"(?<![a-z])(?:sr|toa|boa|rho[tsw]?|refl|reflectance|surface|nadir|nbart?|band|channel)(?![a-z])", re.IGNORECASE
+)
+_NANOMETRES_AFTER = re.compile(r"(?:rho[a-z]*|rrs|rtoa|rhow|refl|reflectance|toa|sr)_(\d{3,4})", re.IGNORECASE)
 QUALITY_WORDS = {
     "qa", "qa10", "qa20", "qa60", "bqa", "qc", "quality", "scl", "class", "classes", "classification", "label",
     "mask", "fmask", "msk", "datamask", "udm", "udm1", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw",
     "snow", "aot", "wvp", "tci", "opacity", "sza", "saa", "vza", "vaa", "zenith", "azimuth", "dem", "elevation",
-    "ndvi", "ndwi", "nbr", "evi", "vv", "vh",
+    "ndvi", "ndwi", "nbr", "evi",
+    "trad", "urad", "drad", "atran", "emis", "emsd", "cdist",
 }  # fmt: skip
 
 
@@ -42,6 +50,11 @@ class Band:
     role: Role = "spectral"
     wavelength_um: float | None = None
     found_from: str = "nothing"
+
+    @property
+    def is_presumed(self) -> bool:
+        """Whether its meaning follows only from its place in the file, which the pixels may contradict."""
+        return self.found_from in ("--sensor", "colour interpretation", "the file's name")
 
 
 @dataclass(frozen=True)
@@ -145,7 +158,7 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
         if len(options.bands) != count:
             raise OptionError(f"--bands lists {len(options.bands)} bands but {header.name} has {count}")
         names = [str(name) for name in options.bands]
-        sensors = [sensor] if sensor else _possible_sensors(names)
+        sensors = [sensor] if sensor else _possible_sensors(names, header.dtype.itemsize == 1)
         bands = [_from_name(name, sensors, "--bands", bare_numbers=True) for name in names]
         if None in bands:
             raise OptionError(
@@ -156,7 +169,7 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
 
     names = [band.description or "" for band in header.bands]
     stated = sensor or known_sensor(header.tag(SENSOR_TAG))
-    sensors = [stated] if stated else _possible_sensors(names)
+    sensors = [stated] if stated else _possible_sensors(names, header.dtype.itemsize == 1)
     bands = [
         _from_tags(band, name) or _from_name(name, sensors, "band description")
         for band, name in zip(header.bands, names, strict=True)
@@ -166,24 +179,40 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
         # GDAL calls the fourth band of any 8-bit file alpha, so only bands beyond four are taken at their word.
         if len(unnamed) > 4 and header.bands[unnamed[-1]].colour == "alpha":
             unnamed.pop()
-        for index, name in zip(unnamed, sensor.stack(len(unnamed)), strict=True):
+        for index, name in zip(unnamed, _preset_order(sensor, header, unnamed), strict=True):
             bands[index] = _from_name(name, sensors, "--sensor")
+    elif header.presumed_order:
+        bands = [_from_name(name, sensors, "the file's name") for name in header.presumed_order]
     # GDAL also calls the first three red, green and blue, so colours count only where no name says otherwise.
     named = any(band and band.wavelength_um for band in bands)
-    return BandSet(
-        tuple(
-            band or _from_colour(source, names[index] or f"band {index + 1}", named)
-            for index, (band, source) in enumerate(zip(bands, header.bands, strict=True))
-        ),
-        _only(sensors, names),
-    )
+    found = [
+        band or _from_colour(source, names[index] or f"band {index + 1}", named)
+        for index, (band, source) in enumerate(zip(bands, header.bands, strict=True))
+    ]
+    if any(band.wavelength_um and band.role == "spectral" for band in found):
+        found = [replace(band, role="other") if band.found_from == "nothing" else band for band in found]
+    return BandSet(tuple(found), _only(sensors, names))
+
+
+def _preset_order(sensor: Sensor, header: Header, unnamed: list[int]) -> list[str]:
+    """The preset's names, with red first if the colour tags say so. Planet's tags do, wrongly, and GDAL's for 8 bits."""
+    order, colours = sensor.stack(len(unnamed)), [header.bands[index].colour for index in unnamed[:3]]
+    is_blue_first = abs(sensor.wavelengths[order[0]] / BLUE_UM - 1) < 0.05 and len(order) in (3, 4)
+    if (
+        colours == ["red", "green", "blue"]
+        and is_blue_first
+        and header.dtype.itemsize > 1
+        and "planet" not in sensor.name
+    ):
+        return [*order[2::-1], *order[3:]]
+    return order
 
 
 def with_wavelength(header: BandHeader, band: Band) -> BandHeader:
     """The header, saying the band's wavelength in GDAL's standard way and in no other."""
     if band.wavelength_um is None:
         return header
-    stale = (*_WAVELENGTH_KEYS, "wavelength_units")
+    stale = (*WAVELENGTH_KEYS, "wavelength_units")
     tags = {domain: {k: v for k, v in items.items() if k.lower() not in stale} for domain, items in header.tags.items()}
     tags.setdefault("IMAGERY", {})["CENTRAL_WAVELENGTH_UM"] = f"{band.wavelength_um:.10g}"
     return replace(header, tags=tags)
@@ -201,7 +230,7 @@ def band_number(name: str) -> str | None:
     return f"B{match[1].upper()}" if match else None
 
 
-def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
+def _possible_sensors(names: Sequence[str], eight_bit: bool) -> list[Sensor]:
     """The sensors that have all of these numbered bands, spelled this way."""
     numbers = {number for name in names if (number := band_number(name))}
     spelled = " ".join(names).upper()
@@ -214,6 +243,8 @@ def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
             possible.pop("landsat-7", None)
         elif "ST_B6" in spelled or {"B1", "B5", "B7"} <= numbers:
             possible.pop("landsat-8", None)
+    elif numbers == {f"B{number}" for number in range(1, 8)} and re.search(r"B0\d", spelled):
+        possible["modis"] = find_sensor("modis")  # so none of these is known without another clue
     elif re.search(r"B0\d", spelled):
         possible.pop("landsat-7", None)
         # Harmonized Landsat pads its numbers too; it has a B05 and never a B08.
@@ -221,6 +252,8 @@ def _possible_sensors(names: Sequence[str]) -> list[Sensor]:
             possible.pop("landsat-8", None)
     elif "B8" in numbers and not {"B5", "B6", "B7"} <= numbers:
         possible.pop("landsat-8", None)  # its B8 is panchromatic, and only ever comes in the full stack
+    elif numbers == {"B2", "B3", "B4"} and not eight_bit:
+        possible.pop("landsat-7", None)  # true colour, as Earth Engine exports it; the older scanners' counts are 8-bit
     elif numbers == {"B1", "B2", "B3", "B4", "B5", "B7"}:
         return [possible["landsat-7"]]
     if re.search(r"(?<!S[RT]_)BAND[ _]?\d", spelled):
@@ -234,7 +267,9 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
         return Band(name, "alpha", None, found_from)
     if QUALITY_WORDS.intersection(words):
         return Band(name, "qa", None, found_from)
-    if match := _WAVELENGTH.search(name):
+    if RADAR_WORDS.intersection(words):
+        return Band(name, "sar", None, found_from)
+    if match := _WAVELENGTH.search(name) or _NANOMETRES_AFTER.fullmatch(name):
         return _at(name, match[1], found_from)
     if bare_numbers and re.fullmatch(r"\d*\.?\d+", name):
         return _at(name, name, found_from)
@@ -242,15 +277,15 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
     centres = [sensor.wavelengths[key] for sensor in sensors if key in sensor.wavelengths]
     if centres and max(centres) / min(centres) <= 1 + SAME_BAND_WITHIN:
         return _at(name, centres[0], found_from)
-    plain = simplified(_NUMBERED.sub(" ", name)).removeprefix("band").removesuffix("band")
+    plain = simplified(_FILLERS.sub(" ", _NUMBERED.sub(" ", name))).removeprefix("band").removesuffix("band")
     if plain in COMMON_NAMES:
         return _at(name, COMMON_NAMES[plain], found_from)
-    return Band(name, "thermal", None, found_from) if words[:1] == ["st"] else None
+    return Band(name, "thermal", None, found_from) if words[:1] == ["st"] or THERMAL_WORDS.intersection(words) else None
 
 
 def _from_tags(band: BandHeader, name: str) -> Band | None:
     tags = {key.lower(): value for domain in ("", "IMAGERY") for key, value in band.tags.get(domain, {}).items()}
-    for key in _WAVELENGTH_KEYS:
+    for key in WAVELENGTH_KEYS:
         if (match := re.match(r"\s*(\d*\.?\d+)", tags.get(key, ""))) and (
             found := _at(name or match[1], match[1], "wavelength metadata")
         ):
@@ -259,6 +294,8 @@ def _from_tags(band: BandHeader, name: str) -> Band | None:
 
 
 def _from_colour(band: BandHeader, name: str, others_named: bool) -> Band:
+    if band.colour == "alpha" and band.varies:  # GDAL calls the fourth band of any 8-bit file alpha
+        return Band(name, "spectral", None if others_named else NIR_UM, "nothing" if others_named else "the pixels")
     if band.colour == "alpha":
         return Band(name, "alpha", None, "colour interpretation")
     if band.colour in COMMON_NAMES and not others_named:

@@ -33,6 +33,8 @@ class BandHeader:
     offset: float = 0.0
     unit: str | None = None
     tags: Tags = field(default_factory=dict)
+    varies: bool = False
+    """Of a band that is flagged as alpha: its values vary as an image's do."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Header:
     files: tuple[str, ...] = ()
     stated_by: str | None = None
     """The metadata file of a product that gives the level and scaling."""
+    presumed_order: tuple[str, ...] = ()
+    """The names that its bands have in files of this name."""
+    sources: tuple[tuple[str, int], ...] = ()
+    """Of a VRT: the file and the band in it that each band begins with."""
     given: frozenset[str] = frozenset()
     """Of an array: which of level, scale and offset `open_scene` settled, so that they count as options."""
     level_estimate: str | None = None

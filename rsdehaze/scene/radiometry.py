@@ -10,9 +10,10 @@ import numpy as np
 from rsdehaze.errors import RadiometryError, for_caller
 from rsdehaze.options import LEVELS, Level, ReadOptions
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM, BandSet
+from rsdehaze.scene.claims import ORDER_ADVICE, in_order_shown
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.scaling import Tails, is_given, reflectance_scaling, relative_scaling
-from rsdehaze.scene.validity import Block
+from rsdehaze.scene.validity import FILL_AT_OR_ABOVE, FILL_AT_OR_BELOW, Block
 
 LEVEL_TAG = "RSDEHAZE_LEVEL"
 LEVEL_ADVICE = "The level is an estimate; --level toa or --level sr would give a better result."
@@ -25,6 +26,8 @@ RAYLEIGH_EXPONENT = 3.5
 # There, dark ground is at least this much brighter in blue than in red. Bare soil need not be, but is brighter.
 RAYLEIGH_BLUE_OVER_RED = 0.024
 DARKEST_TOA_SOIL_BLUE = 0.085
+# Beyond these a value is a fault: in reflectance, and relative to the bright end of a scene without a scale.
+POSSIBLE_REFLECTANCE, POSSIBLE_RELATIVE = (-0.25, 4.0), (-50.0, 100.0)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Radiometry:
     offset_assumed: bool = False
     blank: bool = False
     """The scene has no valid pixel, so its pixels say nothing."""
+    empty: tuple[int, ...] = ()
+    """The bands that have no valid pixel, while others have."""
     white: float = 1.0
     """The stored value that was found to be 1 in working units, where there is no scale to reflectance."""
 
@@ -57,6 +62,14 @@ class Radiometry:
         """The factor from these working units to another scene's. Counts are compared as they are stored."""
         return self.white / other.white if other.level == "dn" else 1
 
+    @property
+    def limits(self) -> np.ndarray:
+        """(band, 2): the stored values between which each band's measurements lie."""
+        working = np.array(POSSIBLE_REFLECTANCE if self.is_reflectance else POSSIBLE_RELATIVE)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            stored = (working - np.array(self.offsets)[:, None]) / np.array(self.scales)[:, None]
+        return stored.clip(FILL_AT_OR_BELOW, FILL_AT_OR_ABOVE)
+
     def level_mismatch(self, other: "Radiometry", name: str) -> str | None:
         """Why the scene `name` is no fair truth for this one, if it is surely at the other level."""
         if {self.level, other.level} == {"toa", "sr"} and self.level_certain and other.level_certain:
@@ -69,7 +82,8 @@ class Radiometry:
 
     def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
-        return replace(self, bands=self.bands.subset(indexes), scales=scales, offsets=offsets)
+        empty = tuple(place for place, index in enumerate(indexes) if index in self.empty)
+        return replace(self, bands=self.bands.subset(indexes), scales=scales, offsets=offsets, empty=empty)
 
     @property
     def black(self) -> list[float]:
@@ -94,6 +108,7 @@ class Radiometry:
 def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], options: ReadOptions) -> Radiometry:
     """Flags win over metadata, which wins over what the pixels show."""
     tails = Tails.of(sample, bands)
+    claimed, bands = bands, in_order_shown(bands, tails.median, tails.contrast)
     level, level_from = stated_level(header, bands, options)
     scaling = None if level in ("dn", "display") else reflectance_scaling(header, bands, tails, options, level)
     certain, estimate = level is not None, header.level_estimate
@@ -106,10 +121,13 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
         scaling = relative_scaling(header, tails, level == "display")
     elif level is None:
         level, level_from, certain = _level_from_pixels(bands, scaling.apply(tails.dark))
+        certain = certain and not scaling.offset_assumed
         if not certain and estimate in ("toa", "sr"):
             level, level_from = LEVELS[LEVELS.index(estimate)], "the other bands of its file"
     assert level is not None
-    advice = list(scaling.advice)
+    advice = [*scaling.advice, *[ORDER_ADVICE] * (bands is not claimed)]
+    if others := [bands.bands[index].name for index in bands.having("other")]:
+        advice.append(f"Left as they are, since their meaning is unknown: {', '.join(others)}. --bands can name them.")
     if not bands.wavelengths_known and len(bands.bands) > 1:
         advice.append("The band order is not known; --bands or --sensor would give a better result.")
     if not certain and level == "dn":
@@ -117,9 +135,18 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
     elif not certain and level != "display":
         advice.append(LEVEL_ADVICE)
     scales, offsets = (tuple(values.tolist()) for values in (scaling.scales, scaling.offsets))
+    empty = tuple(index for index in bands.having("spectral") if sample and np.isnan(tails.median[index]))
     found = (level_from, scaling.found_from, tuple(advice), scaling.offset_assumed)
     return Radiometry(
-        bands, level, certain, scales, offsets, *found, blank=not sample, white=1 / scales[bands.having("spectral")[0]]
+        bands,
+        level,
+        certain,
+        scales,
+        offsets,
+        *found,
+        blank=not sample,
+        empty=empty,
+        white=1 / scales[bands.having("spectral")[0]],
     )
 
 
@@ -138,6 +165,8 @@ def level_from_names(bands: BandSet) -> tuple[Level | None, str]:
     names = [band.name.upper() for band in bands.bands]
     if any(name.startswith(("SR_B", "SUR_REFL_B")) or name == "SCL" for name in names):
         return "sr", "band names that only Level-2 products have"
+    if any(name.startswith(("RHOT_", "RHOS_")) for name in names):  # as ACOLITE names them
+        return "toa" if names[bands.having("spectral")[0]].startswith("RHOT_") else "sr", "the names of the bands"
     if bands.having("cirrus") and len(names) < 20 and "FMASK" not in names:
         return "toa", "the cirrus band, which Level-2 products drop"
     return None, ""
@@ -150,8 +179,12 @@ def _uncalibrated_level(header: Header, bands: BandSet, tails: Tails, linear: bo
     numbered = any(re.search(r"\d", band.name) for band in colours if band.found_from == "band description")
     # Reading a picture with a mask makes floats of it.
     whole_floats = header.dtype.kind == "f" and tails.fit_8_bits
-    if (header.dtype == np.uint8 or whole_floats) and visible and not (numbered or linear):
-        return "display", "three 8-bit bands of red, green and blue"
+    if (
+        (header.dtype == np.uint8 or whole_floats or header.storage.get("DRIVER") == "PNG")
+        and visible
+        and not (numbered or linear)
+    ):
+        return "display", "the red, green and blue of a picture"
     return "dn", "values with no scale to reflectance"
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from rsdehaze.errors import RadiometryError
 from rsdehaze.options import Level, ReadOptions
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.bands import BLUE_UM, NIR_UM, RED_UM, BandSet
+from rsdehaze.scene.claims import contrasts, shows_offset
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.validity import Block
 
@@ -17,6 +18,8 @@ SENTINEL_2_OFFSET = -0.1
 LANDSAT_SR_SCALE, LANDSAT_SR_OFFSET = 2.75e-5, -0.2
 # A value this far below zero reflectance does not occur, so a dark tail there rules an offset out.
 IMPOSSIBLY_DARK = -0.015
+# Land whose dark end lies under this is unusual, though water is not.
+NEARLY_BLACK = 0.02
 # Landsat's own correction overshoots further, over water and shadow.
 IMPOSSIBLY_DARK_LANDSAT = -0.08
 # Snow under a low sun passes 1, but the middle of a scene never passes this.
@@ -24,6 +27,8 @@ BRIGHTEST_MEDIAN = 1.6
 DIMMEST_HIGHLIGHT = 0.004
 # With a scale that gives 8-bit values no more range than this, they are a picture made from the scaled ones.
 MIN_8_BIT_RANGE = 0.05
+# With the offset in, blue is at least this at the top of the atmosphere. A scene with nothing under the next is cloud or snow.
+SHIFTED_TOA_BLUE, MAX_DOUBTFUL_DARKEST = 0.145, 0.3
 OFFSET_DOUBT = "No band is dark enough to rule out Sentinel-2's +1000 offset"
 
 
@@ -36,17 +41,23 @@ class Tails:
     low: np.ndarray
     median: np.ndarray
     bright: np.ndarray
+    contrast: np.ndarray
+    """Not a percentile; see `claims.contrasts`. Only for the visible and near-infrared bands."""
 
     @classmethod
     def of(cls, sample: list[Block], bands: BandSet) -> "Tails":
         table = np.full((5, len(bands.bands)), np.nan)
         optical = bands.having("spectral", "cirrus")
         table[:, optical] = percentiles(sample, optical, [0.1, 1, 10, 50, 99.5])
-        return cls(*table)
+        contrast = np.full(len(bands.bands), np.nan)
+        judged = [index for um in (BLUE_UM, RED_UM, NIR_UM) if (index := bands.nearest(um)) is not None]
+        contrast[judged] = contrasts(sample, judged)
+        darkest, dark, low, median, bright = table
+        return cls(darkest, dark, low, median, bright, contrast)
 
     @property
     def fit_8_bits(self) -> bool:
-        return _most(self.bright) <= 255 and _most(np.ravel(astuple(self)) % 1) == 0
+        return _most(self.bright) <= 255 and _most(np.ravel(astuple(self)[:5]) % 1) == 0
 
 
 @dataclass(frozen=True)
@@ -129,26 +140,35 @@ def reflectance_scaling(
     else:
         return None
 
-    # A file that declares its scale is believed about its offset, unless the cirrus band shows otherwise.
-    believed = has_scale and not scale_given and (stated_by or not bands.having("cirrus"))
-    if not (has_offset or believed) and _least(scaling.apply(tails.darkest)) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
+    darkest = scaling.apply(tails.darkest)
+    if not (has_offset or stated_by) and _least(darkest) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
         counts = np.allclose((scales if stale else scaling.scales)[spectral], REFLECTANCE_SCALE)
-        scaling = _with_offset_in_doubt(scaling, bands, counts, in_range)
+        blue = bands.nearest(BLUE_UM)
+        # Even a clear sky is brighter than that at the top of the atmosphere.
+        if (counts or in_range) and not (level == "toa" and blue is not None and darkest[blue] < SHIFTED_TOA_BLUE):
+            scaling = _with_offset_in_doubt(scaling, bands, tails, undeclared=counts and (scale_given or not has_scale))
+    if not _is_plausible(header, bands, tails, options, scaling):
+        return None
+    return scaling if offset_given or not has_offset else _with_declared_offset(header, bands, scaling, tails)
 
-    return scaling if _is_plausible(header, bands, tails, options, scaling, has_offset) else None
 
-
-def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, counts: bool, floats: bool) -> Scaling:
-    """No band rules out Sentinel-2's offset. `counts` are or were reflectance x 10000; `floats` are reflectance."""
+def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, tails: Tails, undeclared: bool) -> Scaling:
+    """No band rules out Sentinel-2's offset. `undeclared` values are reflectance x 10000 in a file that does not say so."""
+    shifted = replace(scaling, offsets=np.full(len(scaling.scales), SENTINEL_2_OFFSET))
     is_sentinel_2 = bands.sensor == "sentinel-2"
-    # Floats have usually lost the offset, and other sensors never had it; but no haze lifts the cirrus band so.
-    if is_sentinel_2 and (counts or (floats and bands.having("cirrus"))):
+    if bands.sensor and not is_sentinel_2:  # other sensors never had it
+        return scaling
+    if is_sentinel_2 and bands.having("cirrus"):  # no haze lifts the cirrus band so
+        return replace(shifted, found_from=f"{scaling.found_from}, with the +1000 offset that the cirrus band shows")
+    terms = scaling.apply(tails.darkest), scaling.apply(tails.median), tails.contrast * scaling.scales
+    if (is_sentinel_2 and undeclared) or shows_offset(bands, *terms):
         found_from = f"{scaling.found_from}, with the +1000 offset assumed"
-        advice = f"{OFFSET_DOUBT}; if it has none, pass --offset 0."
-        return Scaling(scaling.scales, np.full(len(scaling.scales), SENTINEL_2_OFFSET), found_from, (advice,), True)
-    if (is_sentinel_2 and floats) or (counts and bands.sensor is None):
-        return replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
-    return scaling
+        return Scaling(
+            shifted.scales, shifted.offsets, found_from, (f"{OFFSET_DOUBT}; if it has none, pass --offset 0.",), True
+        )
+    if _least(terms[0]) > MAX_DOUBTFUL_DARKEST:
+        return scaling
+    return replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
 
 
 def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, options: ReadOptions) -> Scaling:
@@ -162,9 +182,7 @@ def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, opti
     return Scaling(ones, offsets, why, (advice,))
 
 
-def _is_plausible(
-    header: Header, bands: BandSet, tails: Tails, options: ReadOptions, scaling: Scaling, has_offset: bool
-) -> bool:
+def _is_plausible(header: Header, bands: BandSet, tails: Tails, options: ReadOptions, scaling: Scaling) -> bool:
     """Whether the scaling gives reflectance. Raises if what was given or declared is surely wrong."""
     spectral, offset_given = bands.having("spectral"), is_given("offset", header, options)
     medians = scaling.apply(tails.median)[spectral]
@@ -172,15 +190,13 @@ def _is_plausible(
     too_high = max(options.offset or [0]) > BRIGHTEST_MEDIAN
     if offset_given and (too_high or _most(medians) < -BRIGHTEST_MEDIAN):
         raise RadiometryError("--offset is in reflectance, so Sentinel-2's -1000 is --offset -0.1")
-    if implausible and not (has_offset and _least(medians) < 0):
+    if implausible and not (scaling.offsets[spectral].any() and _least(medians) < 0):
         if is_given("scale", header, options):
             raise RadiometryError(
                 f"with this --scale the middle of {header.name} is {_most(medians):.3g}, which is not "
                 "reflectance; correct it, or pass --level dn"
             )
         return False
-    if has_offset and not offset_given:
-        _refuse_double_offset(header, bands, scaling, tails)
     return True
 
 
@@ -192,15 +208,28 @@ def _fits_landsat_scaling(tails: Tails) -> bool:
     return not _least(tails.dark) * LANDSAT_SR_SCALE + LANDSAT_SR_OFFSET < IMPOSSIBLY_DARK_LANDSAT
 
 
-def _refuse_double_offset(header: Header, bands: BandSet, scaling: Scaling, tails: Tails) -> None:
+def _with_declared_offset(header: Header, bands: BandSet, scaling: Scaling, tails: Tails) -> Scaling:
+    """A declared offset is a claim too: the values may have been shifted by it already."""
     spectral = bands.having("spectral")
     offset = _least(scaling.offsets[spectral])
-    median, low = (_least(scaling.apply(tail)[spectral]) for tail in (tails.median, tails.low))
+    median, low, dark = (_least(scaling.apply(tail)[spectral]) for tail in (tails.median, tails.low, tails.dark))
     if offset < 0 and (median < 0.2 * offset or low < 0.45 * offset):
         raise RadiometryError(
             f"{header.name} declares offset {offset:g}, which makes much of the scene negative: the values "
             "seem to be shifted already; pass --offset 0"
         )
+    if header.stated_by or not np.isclose(offset, SENTINEL_2_OFFSET):
+        return scaling
+    # Haze can lift values that were shifted already until few are negative. It also leaves them little contrast.
+    plain = tails.darkest * scaling.scales, tails.median * scaling.scales, tails.contrast * scaling.scales
+    nir = bands.nearest(NIR_UM)
+    is_land = nir is not None and scaling.apply(tails.dark)[nir] > 2 * NEARLY_BLACK
+    if dark < IMPOSSIBLY_DARK or (dark < NEARLY_BLACK and is_land and not shows_offset(bands, *plain)):
+        advice = (
+            "The declared offset leaves the ground very dark, and may be in the values already; if so, pass --offset 0."
+        )
+        return replace(scaling, advice=(*scaling.advice, advice))
+    return scaling
 
 
 def relative_scaling(header: Header, tails: Tails, display: bool) -> Scaling:

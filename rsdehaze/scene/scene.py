@@ -14,6 +14,7 @@ from rsdehaze.options import ReadOptions
 from rsdehaze.scene.bands import BandSet, identify_bands, with_wavelength
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
+from rsdehaze.scene.outliers import cleaned, without_fringe
 from rsdehaze.scene.radiometry import Radiometry, decide_radiometry
 from rsdehaze.scene.time import acquired
 from rsdehaze.scene.validity import Block, find_valid, own_flags, without_excluded
@@ -62,6 +63,8 @@ class Scene:
     """The file that `--select` took these bands from. Its other bands may show the level and offset."""
 
     def __post_init__(self) -> None:
+        if self.settled:  # the pixels may have put the bands in another order
+            object.__setattr__(self, "bands", self.settled.bands)
         if not self.spectral:
             object.__setattr__(self, "spectral", self.bands.having("spectral"))
         if not self.spectral:
@@ -102,7 +105,10 @@ class Scene:
     def read(self, window: Window) -> Block:
         values, mask = self.source.read(window)
         allowed, flags = without_excluded(mask, self.outside_flags(window) + own_flags(values, self.bands))
-        return Block(window, values, find_valid(values, allowed, self.header.nodata, self.bands), mask, flags)
+        valid = find_valid(
+            values, allowed, self.header.nodata, self.bands, self.settled.limits if self.settled else None
+        )
+        return Block(window, values, valid, mask, flags, without_fringe(values, valid, self.spectral))
 
     def outside_flags(self, window: Window) -> list[np.ndarray]:
         """The flags of each of the `exclusions`."""
@@ -136,7 +142,7 @@ class Scene:
                         found += int(valid)
                 if found >= ENOUGH_PIXELS:
                     break
-        return sample
+        return cleaned(sample, self.spectral)
 
     def survey(self, workers: int | None = None) -> tuple["Scene", list[Block]]:
         """The scene with its radiometry settled, and the sample from which everything scene-wide is decided."""
@@ -161,7 +167,9 @@ class Scene:
         bands, radiometry = [], self.radiometry
         for index, (own, band) in enumerate(zip(self.header.bands, self.bands.bands, strict=True)):
             if radiometry.is_reflectance and band.role in ("spectral", "cirrus", "vapour"):
+                # A guess is not stored as a fact. The offset is decided again when the output is read.
                 own = replace(own, scale=radiometry.scales[index], offset=radiometry.offsets[index])
+                own = self.header.bands[index] if radiometry.offset_assumed else own
             bands.append(with_wavelength(own, band))
         return replace(self.header, bands=tuple(bands))
 

@@ -1,6 +1,6 @@
 """Band names and centre wavelengths, in micrometres. A new sensor is one row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rsdehaze.errors import OptionError
 
@@ -12,7 +12,8 @@ COMMON_NAMES = {
     "blue": 0.49, "greeni": 0.531, "green": 0.56, "yellow": 0.61, "red": 0.665,
     "rededge": 0.72, "rededge1": 0.705, "rededge2": 0.74, "rededge3": 0.783,
     "rededge071": 0.705, "rededge075": 0.74, "rededge078": 0.783,
-    "nir": 0.84, "nir1": 0.84, "nearinfrared": 0.84, "nearir": 0.84, "nir08": 0.865, "nirnarrow": 0.865, "nir2": 0.88,
+    "nir": 0.84, "nir1": 0.84, "nearinfrared": 0.84, "nearir": 0.84, "broadnir": 0.84,
+    "nir08": 0.865, "nirnarrow": 0.865, "nir2": 0.88,
     "nir09": 0.945, "watervapour": 0.945, "watervapor": 0.945, "cirrus": 1.375,
     "swir16": 1.61, "swir1": 1.61, "swir22": 2.2, "swir2": 2.2,
     "lwir": 11.0, "lwir11": 10.9, "lwir12": 12.0, "thermal": 11.0, "tir": 11.0, "tirs1": 10.9, "tirs2": 12.0,
@@ -61,6 +62,7 @@ SENSORS = (
     Sensor("landsat-5-mss", _bands("B1=.55 B2=.65 B3=.75 B4=.91"), (), ("landsat-4-mss",)),
     Sensor("modis", _bands("B1=.645 B2=.859 B3=.469 B4=.555 B5=1.24 B6=1.64 B7=2.13"), ("B1 B2 B3 B4",)),
     Sensor("planetscope", _bands(_SUPERDOVE), _BGRN, ("planet", "superdove")),
+    Sensor("planetscope-ps2", _bands("blue=.485 green=.545 red=.63 nir=.82"), (), ("dove", "dove-classic", "ps2")),
     Sensor("worldview", _bands(_WORLDVIEW), _BGRN, ("worldview-2", "worldview-3")),
     Sensor("pleiades", _bands("blue=.49 green=.56 red=.65 nir=.84"), (), ("pleiades-1a", "pleiades-1b")),
     Sensor("gaofen", _bands("blue=.485 green=.555 red=.66 nir=.83"), (), ("gaofen-1", "gaofen-2")),
@@ -73,7 +75,12 @@ def simplified(name: str) -> str:
 
 
 def known_sensor(name: str) -> Sensor | None:
-    return next((one for one in SENSORS if simplified(name) in map(simplified, (one.name, *one.aliases))), None)
+    """Landsat satellites that share their bands keep their own names."""
+    for sensor in SENSORS:
+        for own in (sensor.name, *sensor.aliases):
+            if simplified(own) == simplified(name):
+                return replace(sensor, name=own) if own.startswith("landsat") else sensor
+    return None
 
 
 def find_sensor(name: str) -> Sensor:

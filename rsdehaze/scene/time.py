@@ -27,7 +27,11 @@ def acquired(header: Header) -> datetime | None:
         key.upper(): value for domain in ("IMAGERY", "ENVI", "") for key, value in header.tags.get(domain, {}).items()
     }
     path = PurePath(header.name)
-    for text in (*(tags.get(key, "") for key in DATE_TAGS), path.name, path.parent.name):
+    for text in (
+        *(tags.get(key, "") for key in DATE_TAGS),
+        *(PurePath(file).name for file in (header.name, *header.files[:1])),
+        path.parent.name,
+    ):
         found = []
         for pattern, form in _FORMS:
             for match in re.finditer(pattern, text):

@@ -44,6 +44,7 @@ def _bits(flags: dict[int, int], missing: int = 0) -> Rule:
 _RULES: dict[str, Rule] = {
     "scl": partial(_look_up, np.array([SCL_FLAGS.get(value, 0) for value in range(256)], "uint8"), 0),
     "qa.?pixel|pixel.?qa": _bits(QA_PIXEL_FLAGS, missing=1),
+    "bqa": _bits({0b1: FLAG_EXCLUDED}, missing=1),
     "qa.?radsat": _bits(QA_RADSAT_FLAGS),
     "udm1?": _bits(UDM_FLAGS),
     "udm2_cloud": _bits({1: FLAG_CLOUD}),
@@ -65,7 +66,7 @@ def flag_rule(name: str) -> Rule | None:
 
 # No optical product stores real values this low; -9999 and -32768 are common undeclared fills.
 FILL_AT_OR_BELOW = -9999
-FILL_AT_OR_ABOVE = 1e30
+FILL_AT_OR_ABOVE = 1e12
 SENTINEL_2_SATURATED = 65535
 # What fill of 0 becomes when Sentinel-2 and Landsat are scaled to reflectance by hand.
 SCALED_FILLS = (-0.1, -0.2)
@@ -85,6 +86,8 @@ class Block:
     mask: np.ndarray | None = None
     flags: np.ndarray | None = None
     """(row, column) bits from the scene's masks and quality bands."""
+    trusted: np.ndarray | None = None
+    """`valid`, less the fringe of any fill. Haze is estimated from these pixels, and removed from all valid ones."""
 
     @classmethod
     def blank(cls, window: Window, header: Header) -> "Block":
@@ -122,8 +125,12 @@ def without_excluded(mask: np.ndarray | None, flags: list[np.ndarray]) -> tuple[
     return kept if mask is None else mask & kept, joined
 
 
-def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet) -> np.ndarray | None:
+def find_valid(
+    values: np.ndarray, mask: np.ndarray | None, nodata: float | None, bands: BandSet, limits: np.ndarray | None = None
+) -> np.ndarray | None:
     """Invalid are: masked, transparent and flagged pixels, nodata, non-finite values and undeclared fill.
+
+    `limits` are the least and greatest stored value that each band can have, once its scale is known.
 
     Pure black and pure white say nothing about haze even where they are real, so they always count as fill
     and pass through. That needs no search for a collar, and so cannot depend on the tile.
@@ -141,8 +148,9 @@ def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None
         band = values[index]
         low, high = ranges[index] = float(band.min()), float(band.max())
         tests = [band == fill for fill in fills if not (fill < low or fill > high)]
-        if not (low > FILL_AT_OR_BELOW and high < FILL_AT_OR_ABOVE):
-            tests.append(~((band > FILL_AT_OR_BELOW) & (band < FILL_AT_OR_ABOVE)))
+        least, greatest = (FILL_AT_OR_BELOW, FILL_AT_OR_ABOVE) if limits is None else limits[index].tolist()
+        if not (low > least and high < greatest):
+            tests.append(~((band > least) & (band < greatest)))
         if bands.bands[index].role == "cirrus" and nodata != 0:
             tests = [test & (band != 0) for test in tests]  # a clear sky really is black there
         for test in tests:
@@ -157,6 +165,9 @@ def find_valid(values: np.ndarray, mask: np.ndarray | None, nodata: float | None
                 same &= values[index] == fill
             excluded.append(same)
 
+    if len(spectral) >= 3 and all(ranges[index][0] < 0 for index in spectral):  # one negative value in every band
+        first = values[spectral[0]]
+        excluded.append(np.logical_and.reduce([first < 0, *(values[index] == first for index in spectral[1:])]))
     excluded = [where for where in excluded if where.any()]
     faults = {index: where for index, where in faults.items() if where.any()}
     if not excluded and not faults:

@@ -44,10 +44,10 @@ class Composite:
     @classmethod
     def empty(cls, window: Window, bands: int) -> "Composite":
         (image, change), (source, classes) = (
-            torch.zeros((2, bands, *window.shape)),
+            torch.zeros((2, bands, *window.shape), dtype=torch.float32),
             torch.zeros((2, *window.shape)).int(),
         )
-        return cls(window, image, change, torch.full(window.shape, -torch.inf), source, classes)
+        return cls(window, image, change, torch.full_like(image[0], -torch.inf), source, classes)
 
     def added(self, number: int, fitted: Fitted, bands: list[int], unit: float, device: torch.device) -> "Composite":
         """With a scene's pixels where they are clearer. `bands` are its own for each of the composite's."""

@@ -16,7 +16,7 @@ from rsdehaze.methods.base import Patch, Survey
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import CORRECTED, interpolation
 from rsdehaze.ops.cells import CELL, Summary
-from rsdehaze.ops.device import tile_settings
+from rsdehaze.ops.device import float32_maths, tile_settings
 from rsdehaze.ops.encode import rewrite, to_stored, towards
 from rsdehaze.options import (
     Bands,
@@ -86,6 +86,7 @@ def simulate(
     if not 0 <= amount <= MAX_AMOUNT:
         raise OptionError(f"--amount must be a number from 0 to {MAX_AMOUNT}, not {amount}")
     with (
+        float32_maths,
         open_file(source, read) as scene,
         staged(path, scene.header.files, output.overwrite) as draft,
     ):

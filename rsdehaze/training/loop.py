@@ -1,5 +1,6 @@
 """The optimisation, with checkpoints. Every random choice follows from the seed and the step, so a resume is exact."""
 
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from rsdehaze.stopping import unbroken
 from rsdehaze.training.examples import Draw, draw_batch
 
 MOMENTUM = 0.95
@@ -84,12 +86,20 @@ class _Batches(Dataset):
     def __init__(self, draw: Draw, recipe: Recipe, stream: int) -> None:
         self._draw, self._recipe, self._stream = draw, recipe, stream
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As plain bytes, since torch would hand each of the many tensors to a worker as an open file."""
+        return _unpickled, (pickle.dumps((self._draw, self._recipe, self._stream)),)
+
     def __getitem__(self, index: int) -> Any:
         random, count = np.random.default_rng([self._recipe.seed, self._stream, index]), self._recipe.batch_size
         count, size = (
             (max(2, count // 4 * 2), 2 * CROP_PX) if index % WIDE_EVERY == WIDE_EVERY - 1 else (count, CROP_PX)
         )
         return self._recipe.objective.prepare(draw_batch(self._draw, random, count, size))
+
+
+def _unpickled(content: bytes) -> _Batches:
+    return _Batches(*pickle.loads(content))
 
 
 def _to(value: Any, device: torch.device) -> Any:
@@ -123,7 +133,9 @@ class Trainer:
                 kept.append(_to(next(fresh), self._device))
                 first += 1
             age = np.random.default_rng([recipe.seed, self.step]).integers(len(kept)) if self.step % REUSES else 0
-            yield self._learn(kept[-1 - age])
+            with unbroken():  # so that a checkpoint never holds half a step
+                loss = self._learn(kept[-1 - age])
+            yield loss
 
     def _learn(self, batch: Any) -> float:
         recipe = self._recipe

@@ -17,16 +17,18 @@ from rsdehaze.io.staging import staged
 from rsdehaze.keywords import public
 from rsdehaze.networks.slots import SLOTS
 from rsdehaze.networks.weights import Weights, new_network, serialise
-from rsdehaze.ops.device import choose_device
+from rsdehaze.ops.device import choose_device, float32_maths
 from rsdehaze.options import (
     Bands,
     ComputeOptions,
     Level,
     Numbers,
     PathOrUrl,
+    Progress,
     ReadOptions,
     checked,
 )
+from rsdehaze.stopping import cleaned_up, unbroken
 from rsdehaze.training.examples import Draw, Paired, Simulated
 from rsdehaze.training.ground import generate
 from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer
@@ -78,6 +80,7 @@ def train(
     device: str = "auto",
     workers: int | None = None,
     overwrite: bool = False,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Train a network on clear scenes under simulated haze, or on real pairs. See docs/training.md.
 
@@ -117,7 +120,7 @@ def train(
     if checkpoint.exists() and not (resume or overwrite):
         raise TargetError(f"{checkpoint} holds an unfinished training; pass --resume, or --overwrite to start again")
 
-    with staged(path, [weights] if weights else [], overwrite) as draft:
+    with float32_maths, staged(path, [weights] if weights else [], overwrite) as draft:
         sources = _load(Path(data), dates, read, [holdout] if isinstance(holdout, str) else holdout, recipe)
         description: dict[str, Any] = {
             "bands": {name: centre for name, centre, _ in SLOTS},
@@ -132,20 +135,33 @@ def train(
         validate = trainer.validator(sources.validation) if sources.validation else lambda: None
         log(f"Held out for validation: {', '.join(sources.description['held_out']) or 'nothing; too few places'}")
         log(_status(trainer.step, recipe.steps, [], validate()))
-        losses = []
-        for loss in trainer.run(sources.training, compute.workers or 1):
-            losses.append(loss)
-            if trainer.step % CHECKPOINT_STEPS == 0 or trainer.step == recipe.steps:
-                if not np.median(losses[-5:]) < DIVERGED_LOSS:
-                    raise OptionError(f"the training diverged by step {trainer.step}; lower --learning-rate")
+        losses: list[float] = []
+
+        def save() -> None:
+            if 0 < trainer.step < recipe.steps and not (losses and _diverged(losses)):
                 with staged(checkpoint, [], overwrite=True) as partial:
                     partial.write_bytes(serialise(trainer.state(), "checkpoint", description))
-                log(_status(trainer.step, recipe.steps, losses, validate()))
-                losses = []
+
+        with cleaned_up(save):  # so that Ctrl-C loses nothing
+            for loss in trainer.run(sources.training, compute.workers or 1):
+                losses.append(loss)
+                if progress:
+                    progress(trainer.step, recipe.steps)
+                if trainer.step % CHECKPOINT_STEPS == 0 or trainer.step == recipe.steps:
+                    if _diverged(losses):
+                        raise OptionError(f"the training diverged by step {trainer.step}; lower --learning-rate")
+                    with unbroken():
+                        save()
+                    log(_status(trainer.step, recipe.steps, losses, validate()))
+                    losses.clear()
         description |= {"rsdehaze_version": __version__, "validation_loss": validate()}
         draft.write_bytes(serialise(trainer.network.state_dict(), method, description))
-    checkpoint.unlink()
+    checkpoint.unlink(missing_ok=True)
     return description
+
+
+def _diverged(losses: list[float]) -> bool:
+    return not np.median(losses[-5:]) < DIVERGED_LOSS
 
 
 def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate: float | None, seed: int) -> Recipe:

@@ -64,8 +64,10 @@ def assemble(product: Product, name: str, options: ReadOptions, on_failure: Exit
     rasters: dict[str, Raster] = {}
     layers = []
     for entry, band in ((entries[index], bands[index]) for index in chosen):
-        location, shown = entry.bundle.location(entry.file), entry.bundle.shown(entry.file)
+        location, shown = entry.location, entry.shown
         if location not in rasters:
+            if entry.bundle:
+                entry.bundle.verify(entry.file)
             rasters[location] = Raster(location, shown)
             on_failure.callback(rasters[location].close)
         if entry.index >= len(rasters[location].header.bands):
@@ -142,7 +144,7 @@ def _assembled(layers: list[_Layer], product: Product, name: str, options: ReadO
         fits = layer.own.dtype == finest.dtype and _shares_nodata(layer.own, nodata)
         suffix = {"qa": QA_SUFFIX, "thermal": "" if fits else THERMAL_SUFFIX}.get(layer.band.role, "")
         groups.setdefault(suffix, []).append(layer)
-    on_disk = [entry.bundle.on_disk(entry.file) for entry in product.entries if entry.present]
+    on_disk = [entry.bundle.on_disk(entry.file) for entry in product.entries if entry.bundle and entry.present]
     shared = {
         domain: {k: v for k, v in items.items() if all(one.own.tags.get(domain, {}).get(k) == v for one in light)}
         for domain, items in finest.tags.items()

@@ -1,13 +1,14 @@
 """One-band files: what a name says of the band, and a folder of them as a product."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import peek_header
 from rsdehaze.io.products.bundle import Bundle
-from rsdehaze.io.products.product import Entry, Product
+from rsdehaze.io.products.product import Entry, Product, parse_xml, sentinel_2_scaling, text_of
+from rsdehaze.io.raster import Raster
 from rsdehaze.scene.bands import QUALITY_WORDS, band_number
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, simplified
@@ -30,6 +31,7 @@ _PRODUCTS_OWN = (
 _PATTERNS = [
     (quality, re.compile(rf"(?<![a-z0-9])(?:{pattern})(?![a-z0-9])", re.IGNORECASE))
     for quality, pattern in (
+        (True, r"(?:view|sun)_(?:zenith|azimuth)\w*|b\d\dqa"),
         (True, rf"(?:{_PRODUCTS_OWN})(?!.*[^a-z0-9](?:{_NUMBERED})$)"),
         (True, rf"(?:(?:{_QUALITY}){_GAP})?(?:{_QUALITY})$"),
         (False, rf"(?:(?:{_COMMON})[ _.-])?{_NUMBERED}(?:[ _.-](?:{_COMMON}))?"),
@@ -64,11 +66,15 @@ RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".vrt", ".bsq", ".bil", ".bi
 ENVI_SUFFIXES = (".dat", ".raw", ".bin")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _SENSOR_HINTS = {
-    "landsat-8": r"l[co]0[89]|l[co][89]\d{13}\w+|hls l30|landsat ?[89]",
-    "landsat-7": r"le07|lt0[45]|l[et][457]\d{13}\w+|landsat ?[457]",
+    "landsat-9": r"l[co]09|l[co]9\d{13}\w+|landsat ?9",
+    "landsat-8": r"l[co]08|l[co]8\d{13}\w+|hls l30|landsat ?8",
+    "landsat-7": r"le07|le7\d{13}\w+|landsat ?7",
+    "landsat-5": r"lt05|lt5\d{13}\w+|landsat ?5",
+    "landsat-4": r"lt04|lt4\d{13}\w+|landsat ?4",
+    "modis": r"m[cyo]d(?:09|43)\w*|modis",
     "sentinel-2": r"s2[a-d]|sentinel ?2[a-d]?|hls s30|t\d\d[a-z]{3} \d{8}t\d{6}",
 }
-_LEVEL_HINTS = {"sr": r"(?:msi)?l2a|l2s[pr]|hls", "toa": r"(?:msi)?l1c"}
+_LEVEL_HINTS = {"sr": r"(?:msi)?l2a|l2s[pr]|hls|m[cyo]d(?:09|43)\w*", "toa": r"(?:msi)?l1c"}
 
 
 @dataclass(frozen=True)
@@ -142,11 +148,33 @@ def read(bundle: Bundle, found: Sorted, selecting: bool) -> Product:
         if level := _hinted(_LEVEL_HINTS, words):
             tags[LEVEL_TAG] = level
     notes = (f"Not used, as they are not bands of this scene: {_some(unused)}.",) if unused else ()
-    return Product(entries, tags, notes=notes)
+    return _with_scaling(Product(entries, tags, notes=notes), bundle, first.scene)
+
+
+def _with_scaling(product: Product, bundle: Bundle, words: tuple[str, ...]) -> Product:
+    """With what the names of the files, or Sentinel-2's metadata as AWS lays it out, say of their values."""
+    scaling, tags, stated_by, metadata = None, dict(product.tags), None, []
+    if "raw" in words and SENSOR_TAG in tags:  # the Copernicus Browser, which also gives floats
+        (raster := Raster(product.entries[0].location)).close()
+        if raster.header.dtype == "uint16":
+            scaling, stated_by = (1 / 65535, 0.0), "the Copernicus Browser's file names"
+    for file in (file for file in ("product_metadata.xml", "metadata.xml") if file in bundle.files and not scaling):
+        root = parse_xml(bundle.metadata(file), bundle.shown(file)) if b"entinel" in bundle.metadata(file) else None
+        name = "" if root is None else text_of(root, "PRODUCT_URI", "TILE_ID") or ""
+        if root is not None and (match := re.search(r"L(1C|2A)_.*_N(\d\d)\.?(\d\d)", name)):
+            scaling, stated_by, metadata = sentinel_2_scaling(f"{match[2]}.{match[3]}"), file, [bundle.on_disk(file)]
+            tags |= {SENSOR_TAG: "sentinel-2", LEVEL_TAG: "toa" if match[1] == "1C" else "sr"}
+            tags["SENSING_TIME"] = text_of(root, "PRODUCT_START_TIME", "SENSING_TIME") or ""
+    if scaling is None:
+        return product
+    entries = [replace(entry, scaling=scaling) if band_number(entry.name) else entry for entry in product.entries]
+    return Product(entries, tags, metadata, stated_by, 0, product.notes)
 
 
 def _optional(named: BandName) -> bool:
     """Panchromatic bands would set the grid, and by-products such as angles would widen the QA file's type."""
+    if named.quality and re.fullmatch(r"b\d\dqa", named.band, re.IGNORECASE):
+        return True
     if named.quality:
         return not (flag_rule(named.band) or re.search("mask|qa_aerosol|cloud|^b?qa", named.band, re.IGNORECASE))
     landsat = (_hinted(_SENSOR_HINTS, " ".join(named.scene)) or "").startswith("landsat")

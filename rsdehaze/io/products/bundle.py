@@ -2,13 +2,14 @@
 
 import os
 import posixpath
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,12 @@ class Bundle:
             raise SourceError(f"{self.shown(name)} is larger than the {most >> 20} MiB that metadata may take")
         return content
 
+    def verify(self, name: str) -> None:
+        """Raise if a member of a zip fails its checksum, which GDAL does not notice."""
+        if self.members is not None and _is_zip(self.root):
+            with _reading(self.shown(name)):
+                _read_through(self.root.resolve(), self.root.stat().st_mtime_ns, self.members[self.prefix + name])
+
     @cached_property
     def _entries(self) -> list[tuple[str, bool]]:
         if self.members is None:
@@ -88,6 +95,20 @@ class Bundle:
             entries = {(name.partition("/")[0], "/" in name) for name in below}
         # macOS leaves "._B02.tif" beside "B02.tif", and __MACOSX in archives.
         return sorted(entry for entry in entries if entry[0] and not entry[0].startswith((".", "__MACOSX")))
+
+
+@lru_cache(4096)
+def _read_through(archive: Path, _modified: int, member: str) -> None:
+    with zipfile.ZipFile(archive) as zipped, zipped.open(member) as file:
+        while file.read(2**20):
+            pass
+
+
+def read_metadata(location: str) -> bytes:
+    """A metadata file by the name that GDAL has for it, on disk or in an archive."""
+    if inside := re.fullmatch(r"/vsi(?:zip|tar)/(.+?\.(?:zip|tar|tar\.gz|tgz))/(.+)", location, re.IGNORECASE):
+        return Bundle.archive(Path(inside[1])).metadata(inside[2])
+    return Bundle(Path(location).parent).metadata(Path(location).name)
 
 
 def is_archive(name: str) -> bool:

@@ -9,10 +9,11 @@ import numpy as np
 
 from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import peek_header, without_secrets
-from rsdehaze.io.products import band_files, landsat, planet, sentinel2
+from rsdehaze.io.products import band_files, landsat, planet, sentinel2, stac, variables
 from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.bundle import Bundle, is_archive
 from rsdehaze.io.products.product import Product
+from rsdehaze.io.products.vendors import DIMAP
 from rsdehaze.io.raster import Raster
 from rsdehaze.options import PathOrUrl, ReadOptions
 from rsdehaze.scene.bands import identify_bands
@@ -23,9 +24,15 @@ from rsdehaze.scene.scene import sample_windows
 MAX_WRAPPERS = 4
 
 
-def find_product(location: PathOrUrl, selecting: bool = False) -> Product | None:
-    """None for whatever GDAL should open by itself."""
+def find_product(location: PathOrUrl, selecting: bool = False) -> Product | str | None:
+    """A product; or the name of the one raster in it that GDAL should open; or None if that is `location` itself."""
     path = Path(location)
+    if stac.is_item(os.fspath(location)):
+        return stac.read(os.fspath(location))
+    if path.suffix.lower() in variables.SUFFIXES and os.path.exists(location):  # noqa: PTH110
+        return variables.read(os.fspath(location))
+    if path.suffix.lower() in (".dim", ".data") and os.path.isdir(path.with_suffix(".data")):  # noqa: PTH112
+        return _within(Bundle(path.with_suffix(".data")), selecting=True)  # SNAP's, with many masks beside the bands
     if os.path.isdir(location):  # noqa: PTH112  (unlike Path, never raises)
         only = path.name if band_files.is_resolution_folder(path.name) else None
         for granules in (folder for folder in path.absolute().parents[:3] if folder.name == "GRANULE"):
@@ -53,9 +60,11 @@ def leading_files(bundle: Bundle) -> list[str]:
 def unwrapped(bundle: Bundle) -> Bundle:
     for _ in range(MAX_WRAPPERS):
         has_rasters = any(file.lower().endswith(band_files.RASTER_SUFFIXES) for file in bundle.files)
-        if len(bundle.folders) != 1 or "GRANULE" in bundle.folders or has_rasters or leading_files(bundle):
+        # A download may have a second folder beside the product, such as its checksums.
+        folders = [name for name in bundle.folders if name.upper().endswith(".SAFE")] or bundle.folders
+        if len(folders) != 1 or "GRANULE" in folders or has_rasters or leading_files(bundle):
             break
-        bundle = bundle.inside(bundle.folders[0])
+        bundle = bundle.inside(folders[0])
     return bundle
 
 
@@ -67,7 +76,7 @@ def _led_by(bundle: Bundle, file: str) -> Product | None:
     return planet.read(bundle, file) if planet.IMAGE.fullmatch(file) else None
 
 
-def _within(whole: Bundle, selecting: bool) -> Product | None:
+def _within(whole: Bundle, selecting: bool) -> Product | str | None:
     bundle = unwrapped(whole)
     leaders = leading_files(bundle)
     if len(leaders) > 1:
@@ -79,10 +88,22 @@ def _within(whole: Bundle, selecting: bool) -> Product | None:
         return product
     if "GRANULE" in bundle.folders:
         raise SourceError(f"{bundle.shown()} lacks its metadata, MTD_MSIL1C.xml or MTD_MSIL2A.xml")
+    if product := stac.beside_bands(bundle):
+        return product
+    # Airbus delivers the multispectral and the panchromatic image in a folder each.
+    folders = [bundle, *(bundle.inside(name) for name in bundle.folders if re.match("IMG_|PROD_|VOL_", name))]
+    dimaps = [
+        one.location(file)
+        for one in map(unwrapped, folders)
+        for file in one.files
+        if DIMAP.fullmatch(file) and "_P_" not in file
+    ]
+    if len(dimaps) == 1:
+        return dimaps[0]
     found = band_files.sort_files(bundle)
     if found.bands:
         return band_files.read(bundle, found, selecting)
-    if whole.members is None and (whole.root.suffix == ".zarr" or "hdr.adf" in whole.files):
+    if whole.members is None and "hdr.adf" in whole.files:
         return None  # rasters that GDAL keeps as folders
     example = f", such as {found.others[0][0].location(found.others[0][1])}" if found.others else ""
     raise SourceError(
@@ -126,7 +147,7 @@ def scenes_among(sources: PathOrUrl | Iterable[PathOrUrl], without: Path | None 
 def scenes_in(folder: Path, skip: Path | None) -> list[str]:
     """The folder itself if it is a product. Otherwise its rasters, archives and the products directly in it."""
     bundle = Bundle(folder)
-    if _is_safe(bundle):
+    if _is_safe(bundle) or folder.suffix in (".zarr", ".data") or any(map(DIMAP.fullmatch, bundle.files)):
         return [str(folder)]
     leaders = leading_files(bundle)
     owned = tuple(prefix for file in leaders if (prefix := _prefix(file)))

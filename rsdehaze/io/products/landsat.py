@@ -1,4 +1,4 @@
-"""Landsat Collection 2 products, Level 1 and Level 2."""
+"""Landsat products: Collection 2 at Level 1 and 2, and Level 1 of Collection 1 and before."""
 
 import math
 import re
@@ -9,10 +9,12 @@ from pathlib import PurePosixPath
 from rsdehaze.errors import SourceError
 from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.bundle import Bundle
-from rsdehaze.io.products.product import Entry, Product, number, parse_mtl, parse_xml, positive, sun_tags
+from rsdehaze.io.products.product import Entry, Product, number, parse_mtl, parse_xml, per_radiance, positive, sun_tags
 from rsdehaze.scene.bands import THERMAL_FROM_UM, band_number
+from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.sensors import SENSOR_TAG, Sensor, find_sensor
+from rsdehaze.scene.time import acquired
 
 METADATA = re.compile(r"(.*[_.])?MTL\.(txt|xml)", re.IGNORECASE)
 PANCHROMATIC = "B8"
@@ -25,6 +27,12 @@ _FIXED_SCALES = {
     "SAA": 0.01, "SZA": 0.01, "VAA": 0.01, "VZA": 0.01,
 }  # fmt: skip
 
+# The sun's irradiance in bands 1 to 5 and 7, in W / (m2 um) (Chander, Markham and Helder 2009).
+_IRRADIANCE = {
+    "LANDSAT_4 TM": (1983, 1795, 1539, 1028, 219.8, 83.49),
+    "LANDSAT_5 TM": (1983, 1796, 1536, 1031, 220.0, 83.44),
+    "LANDSAT_7 ETM": (1997, 1812, 1533, 1039, 230.8, 84.90),
+}
 Groups = dict[str, dict[str, str]]
 
 
@@ -32,7 +40,7 @@ def read(bundle: Bundle, file: str) -> Product:
     name = bundle.shown(file)
     groups = _groups(bundle.metadata(file), name)
     if "PRODUCT_CONTENTS" not in groups:
-        raise SourceError(f"{name} has no PRODUCT_CONTENTS, so it is not the metadata of Landsat Collection 2")
+        groups = _as_collection_2(groups, name)
     # The product's own level and files; LEVEL1_PROCESSING_RECORD repeats the keys for the product it was made from.
     facts = groups.get("IMAGE_ATTRIBUTES", {}) | groups["PRODUCT_CONTENTS"]
     level = facts.get("PROCESSING_LEVEL", "")
@@ -84,7 +92,7 @@ def _band(
     numbered = band_number(entry.name) or ""
     wavelength = sensor.wavelengths.get(numbered, ETM_PANCHROMATIC_UM if numbered == PANCHROMATIC else None)
     if wavelength is None:
-        raise SourceError(f"{entry.bundle.shown(entry.file)} is named as a band that {sensor.name} does not have")
+        raise SourceError(f"{entry.shown} is named as a band that {sensor.name} does not have")
     entry = replace(entry, wavelength_um=wavelength, optional=numbered == PANCHROMATIC)
     if wavelength >= THERMAL_FROM_UM and surface:
         return replace(entry, scaling=scaling("LEVEL2_SURFACE_TEMPERATURE_PARAMETERS", "TEMPERATURE", key), unit="K")
@@ -103,6 +111,30 @@ def _groups(content: bytes, name: str) -> Groups:
     if not name.lower().endswith(".xml"):
         return parse_mtl(content, name)
     return {group.tag: {item.tag: (item.text or "").strip() for item in group} for group in parse_xml(content, name)}
+
+
+def _as_collection_2(groups: Groups, name: str) -> Groups:
+    """Earlier metadata under today's names, with reflectance worked out from radiance where it is not given."""
+    facts = groups.get("METADATA_FILE_INFO", {}) | groups.get("PRODUCT_METADATA", {})
+    if "DATA_TYPE" not in facts or "RADIOMETRIC_RESCALING" not in groups:
+        raise SourceError(
+            f"{name} has no PRODUCT_CONTENTS or RADIOMETRIC_RESCALING, so it is not Landsat metadata since 2012"
+        )
+    rescaling = dict(groups["RADIOMETRIC_RESCALING"])
+    time = acquired(Header.of_bands(name, [BandHeader()]).tagged(facts))
+    for band, irradiance in zip(
+        "123457", _IRRADIANCE.get(f"{facts.get('SPACECRAFT_ID')} {facts.get('SENSOR_ID')}", ()), strict=False
+    ):
+        for term in ("MULT", "ADD"):
+            key = f"RADIANCE_{term}_BAND_{band}"
+            overhead = number(rescaling.get(key), key, name) * per_radiance(irradiance, 90, time, name)
+            rescaling.setdefault(f"REFLECTANCE_{term}_BAND_{band}", str(overhead))
+    contents = {key.replace("BAND_QUALITY", "QUALITY"): value for key, value in facts.items()}
+    return groups | {
+        "PRODUCT_CONTENTS": contents | {"PROCESSING_LEVEL": facts["DATA_TYPE"]},
+        "LEVEL1_RADIOMETRIC_RESCALING": rescaling,
+        "LEVEL1_THERMAL_CONSTANTS": groups.get("THERMAL_CONSTANTS", {}) | groups.get("TIRS_THERMAL_CONSTANTS", {}),
+    }
 
 
 def _sensor(facts: dict[str, str], name: str) -> Sensor:

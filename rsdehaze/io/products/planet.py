@@ -24,13 +24,16 @@ def read(bundle: Bundle, file: str) -> Product | None:
         return None
     steps, names = set(match["steps"].lower().split("_")), _SENSOR.stack(len(seen.names))
     xml = _beside(bundle, match["item"], steps, r"Analytic.*_metadata.*\.xml")
-    tags, notes = {SENSOR_TAG: _SENSOR.name}, []
+    notes, sensor = [], _SENSOR
+    tags: dict[str, str] = {}
     scales: list[float] | None = None
     if steps & {"sr", "toar"}:
         scales = [REFLECTANCE_SCALE] * len(names)
     if xml:
         name = bundle.shown(xml)
         root = parse_xml(bundle.metadata(xml), name)
+        if len(names) == 4 and any(element.text == "PS2" for element in root.iter("shortName")):
+            sensor = find_sensor("dove-classic")
         angles = {key: text_of(root, key) for key in ("illuminationElevationAngle", "illuminationAzimuthAngle")}
         if all(angles.values()):
             tags |= sun_tags(*(number(text, key, name, -360, 360) for key, text in angles.items()))
@@ -40,13 +43,14 @@ def read(bundle: Bundle, file: str) -> Product | None:
             if len(stated) != len(names):
                 raise SourceError(f"{name} describes {len(stated)} bands, but {file} has {len(names)}")
             scales = [positive(stated.get(str(n)), f"{key} for band {n}", name) for n in range(1, len(names) + 1)]
+    tags[SENSOR_TAG] = sensor.name
     if scales:
         tags[LEVEL_TAG] = "sr" if "sr" in steps else "toa"
     elif "dn" not in steps:
         notes.append(f"The metadata XML of {file}, which turns its radiance into reflectance, is not beside it.")
 
     entries = [
-        Entry(band, bundle, file, index, _SENSOR.wavelengths[band], (scales[index], 0) if scales else None)
+        Entry(band, bundle, file, index, sensor.wavelengths[band], (scales[index], 0) if scales else None)
         for index, band in enumerate(names)
     ]
     if udm2 := _beside(bundle, match["item"].removesuffix("_BGRN"), steps, r"udm2.*\.tiff?"):

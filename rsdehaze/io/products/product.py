@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
+from datetime import datetime
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
 from rsdehaze.errors import SourceError
+from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.products.bundle import Bundle
+
+FIRST_BASELINE_WITH_OFFSET = 4.0
 
 
 @dataclass(frozen=True)
@@ -15,8 +19,9 @@ class Entry:
     """One band. Whatever is None is taken from the file."""
 
     name: str
-    bundle: Bundle
+    bundle: Bundle | None
     file: str
+    """Within the bundle; without one, what GDAL opens."""
     index: int = 0
     wavelength_um: float | None = None
     scaling: tuple[float, float] | None = None
@@ -29,7 +34,15 @@ class Entry:
 
     @property
     def present(self) -> bool:
-        return self.file in self.bundle.files
+        return self.bundle is None or self.file in self.bundle.files
+
+    @property
+    def location(self) -> str:
+        return self.bundle.location(self.file) if self.bundle else self.file
+
+    @property
+    def shown(self) -> str:
+        return self.bundle.shown(self.file) if self.bundle else without_secrets(self.file)
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,20 @@ class Product:
     """The metadata file that gives the level and scaling."""
     nodata: float | None = None
     notes: tuple[str, ...] = ()
+
+
+def sentinel_2_scaling(baseline: str) -> tuple[float, float]:
+    """The scale and offset of a processing baseline such as 05.11."""
+    return 1e-4, -0.1 if float(baseline) >= FIRST_BASELINE_WITH_OFFSET else 0.0
+
+
+def per_radiance(irradiance: float, sun_elevation_deg: float, time: datetime | None, name: str) -> float:
+    """The top-of-atmosphere reflectance of one unit of radiance."""
+    if sun_elevation_deg <= 0:
+        raise SourceError(f"{name} is a night scene, which has no reflectance")
+    # The Earth is nearest the sun on the fourth day of the year.
+    distance_au = 1 - 0.01672 * math.cos(math.radians(0.9856 * (time.timetuple().tm_yday - 4))) if time else 1
+    return math.pi * distance_au**2 / (irradiance * math.sin(math.radians(sun_elevation_deg)))
 
 
 def sun_tags(elevation_deg: float, azimuth_deg: float) -> dict[str, str]:

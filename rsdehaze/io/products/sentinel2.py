@@ -7,13 +7,21 @@ from xml.etree.ElementTree import Element
 from rsdehaze.errors import SourceError
 from rsdehaze.io.products.band_files import band_in_name, is_resolution_folder
 from rsdehaze.io.products.bundle import Bundle
-from rsdehaze.io.products.product import Entry, Product, number, parse_xml, positive, sun_tags, text_of
+from rsdehaze.io.products.product import (
+    FIRST_BASELINE_WITH_OFFSET,
+    Entry,
+    Product,
+    number,
+    parse_xml,
+    positive,
+    sun_tags,
+    text_of,
+)
 from rsdehaze.scene.bands import band_number
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.sensors import SENSOR_TAG, find_sensor
 
 METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml|S2\w_\w{4}_MTD_SAFL(1C|2A)_.*\.xml", re.IGNORECASE)
-FIRST_BASELINE_WITH_OFFSET = 4.0
 # In the order of the metadata's band_id. The units of the constellation differ by a few nanometres at most.
 _WAVELENGTHS = find_sensor("sentinel-2").wavelengths
 _KEPT = ("PRODUCT_URI", "PRODUCT_TYPE", "PROCESSING_LEVEL", "PROCESSING_BASELINE", "PRODUCT_START_TIME")
@@ -93,6 +101,8 @@ def _images(data: Bundle, root: Element, whole: bool) -> list[tuple[Bundle, str]
 
 def _sun(tile: Element, name: str) -> dict[str, str]:
     for mean in tile.iter("Mean_Sun_Angle"):
+        if "nan" in "".join(mean.itertext()).lower():  # as in tiles at the antimeridian
+            continue
         zenith, azimuth = (number(text_of(mean, key), key, name, 0, 360) for key in ("ZENITH_ANGLE", "AZIMUTH_ANGLE"))
         return sun_tags(90 - zenith, azimuth)
     return {}

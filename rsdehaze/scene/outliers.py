@@ -1,0 +1,84 @@
+"""Odd pixels, which must decide nothing: the fringe of a collar, flat fill, and values far from all others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rsdehaze.scene.validity import Block
+
+# JPEG leaves noise as light as this in a black collar, as far as a block from its edge.
+JPEG_NOISE, JPEG_REACH_PX = 16, 16
+# Fewer than this share of the pixels may lie beyond a fence.
+FENCE_PERCENT = 3
+# The lower fence lies this many times as far below that percentile as the lower quartile lies above it.
+LOWER_SPREADS = 4
+# No real pixel is this many times as bright as the bright end of its scene.
+UPPER_FACTOR = 25
+FENCE_PIXELS = 2**15
+
+
+def without_fringe(values: np.ndarray, valid: np.ndarray | None, spectral: list[int]) -> np.ndarray | None:
+    """`valid`, less the pixels that resampling or compression has mixed with the fill beside them."""
+    if valid is None or not (gap := ~valid[spectral].any(0)).any():
+        return valid
+    if values.dtype.itemsize > 1:
+        return valid & ~_grown(gap, 1)
+    # In 8 bits a black or white speck is invalid too, and has no fringe.
+    collar = _grown(~_grown(~gap, 2), 2)
+    if not collar.any():
+        return valid
+    noise = _grown(collar, JPEG_REACH_PX) & (values[spectral].max(0) <= JPEG_NOISE)
+    return valid & ~(_grown(collar, 1) | noise)
+
+
+def cleaned(sample: list[Block], spectral: list[int]) -> list[Block]:
+    """The blocks of a survey with their odd pixels marked invalid. If all are odd, none is."""
+    whole, sample = sample, [replace(block, valid=block.trusted) for block in sample]
+    sample = [_without(block, _flat_fill(block.values, spectral)) for block in sample]
+    step = 1 + 2 * (sum(block.window.area for block in sample) // (2 * FENCE_PIXELS))
+    for band in spectral:
+        values = np.concatenate([[], *(block.valid_values(band)[::step] for block in sample)])
+        if len(values) * FENCE_PERCENT < 100:
+            continue
+        low, quartile, high = np.percentile(values, [FENCE_PERCENT, 25, 100 - FENCE_PERCENT])
+        lower = min(low - LOWER_SPREADS * (quartile - low), low - 0.6 * abs(low))
+        upper = UPPER_FACTOR * max(abs(high), abs(low))
+        for index, block in enumerate(sample):
+            plane = block.values[band]
+            if not (plane.min() >= lower and plane.max() <= upper):
+                odd = (plane < lower) | (plane > upper)
+                sample[index] = _without(block, odd if block.valid is None else odd & block.valid[band])
+    return [block for block in sample if block.valid is None or block.valid[spectral].any()] or whole
+
+
+def _flat_fill(values: np.ndarray, spectral: list[int]) -> np.ndarray | None:
+    """Measurements do not have one and the same value in every band and in the next pixel, unless they are 8-bit."""
+    if len(spectral) < 3 or values.dtype.itemsize == 1:
+        return None
+    first = values[spectral[0]]
+    flat = first == values[spectral[1]]
+    for band in spectral[2:]:
+        if not flat.any():
+            return None
+        flat &= first == values[band]
+    flat &= (first == np.roll(first, 1, 1)) | (first == np.roll(first, 1, 0))
+    return flat
+
+
+def _without(block: Block, odd: np.ndarray | None) -> Block:
+    if odd is None or not odd.any():
+        return block
+    valid = np.broadcast_to(~odd, block.values.shape).copy() if block.valid is None else block.valid & ~odd
+    return replace(block, valid=valid, trusted=valid)
+
+
+def _grown(marked: np.ndarray, radius: int) -> np.ndarray:
+    marked = marked.copy()
+    for view in (marked, marked.T):
+        reached = 0
+        while reached < radius:
+            shift = min(reached + 1, radius - reached)
+            view[shift:] |= view[:-shift]
+            view[:-shift] |= view[shift:]
+            reached += shift
+    return marked
