@@ -51,7 +51,8 @@ def _scores_text(scores: Mapping[str, Any]) -> str:
 
 
 DECIMALS = {"ssim": 3, "uiqi": 3, "qnr": 3, "hist": 3, "ergas": 1}
-LEGEND = "Brackets: 95% intervals. clear: median and least PSNR of the clear scenes against themselves (80: unchanged)."
+LEGEND = (
+    "Brackets: 95% intervals. clear: median and least PSNR of the clear scenes against themselves (80: unchanged)."
 
 
 @click.command(cls=Command)
@@ -93,7 +94,7 @@ def _summary_text(summary: Sequence[Mapping[str, Any]], metrics: Sequence[str]) 
     names = [metrics[0], "psnr_gain", *metrics[1:]]
     parts = []
     for group, members in groupby(summary, lambda row: row["group"]):
-        rows = [[group, "pairs", *names, "worse", "clear", "s/MP", "parameters"]]
+        rows = [[group, "pairs", *names, "worse", "clear", "painted", "s/MP", "parameters"]]
         rows += [_cells(row, names) for row in members if group == "all" or not row["note"]]
         parts.append(table(rows))
     notes = [
@@ -112,6 +113,7 @@ def _cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
         *(_with_interval(row, name) for name in names),
         row["worse"],
         None if harm is None else f"{harm:.1f}, {row['clear_psnr_min']:.1f}",
+        None if row["cloud_painted"] is None else f"{row['cloud_painted']:.1%}",
         row["seconds_per_megapixel"] and f"{row['seconds_per_megapixel']:.2f}",
         row["parameters"],
     ]
@@ -165,4 +167,6 @@ def detections(truth: str, before: str, after: str, as_json: bool, **given: Any)
 
 
 def _decimal(value: float | None, signed: bool = False) -> str | None:
-    return None if value is None else format(value, "+.3f" if signed else ".3f")
+    return None if value is None else format(value, "+.3f" if signed else ".3f\n"
+    "painted: the share of opaque cloud that was changed, though it shows no ground."
+))

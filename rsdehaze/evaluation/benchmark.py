@@ -41,6 +41,7 @@ from rsdehaze.scene.bands import BLUE_UM
 from rsdehaze.scene.scene import Scene
 from rsdehaze.stopping import cleaned_up
 from tiling.grid import Window
+from tiling.grid import split as split_window
 
 CIRCULAR = "the clear scene as a guide would be circular, so name another scene in a `guide` column"
 
@@ -98,6 +99,8 @@ def _every_method() -> list[str]:
 
 # Blue reflectance that differs by more than this between the dates is opaque cloud on one of them.
 CLOUD_ON_HAZY_DATE, CLOUD_ON_CLEAR_DATE = 0.25, -0.1
+# Where blue rises by this much no ground shows, so a band that a method changes by the second figure was painted.
+GROUND_HIDDEN, PAINTED = 0.35, 0.02
 # The mean rise of blue from which haze is called moderate and thick: in reflectance, and as a share of white.
 REFLECTANCE_RISES, PICTURE_RISES = (0.03, 0.06), (0.15, 0.3)
 # One step in 10000. A scene that changes by less is unchanged.
@@ -166,11 +169,27 @@ class BenchmarkPair:
             sum(rise >= np.array(steps))
         ]
 
+    def _painted(self, result: Scene) -> float | None:
+        """The share of the pixels hidden by cloud that `result` changes; None if there are none."""
+        if not self._blue or not self.hazy.radiometry.is_reflectance:
+            return None
+        hidden = painted = 0
+        for window in split_window(Window.whole(self.hazy.header.shape), (1024, 1024)):
+            hazy = self.hazy.image(window)
+            cloud = hazy[self._blue[0]] - self.clear.image(window)[self._blue[0]] > GROUND_HIDDEN
+            if cloud.any():
+                hidden += int(cloud.sum())
+                painted += int((np.abs(result.image(window) - hazy)[:, cloud] > PAINTED).any(0).sum())
+        return painted / hidden if hidden else None
+
     def _output(self, path: Path, source: Scene, metrics: tuple[str, ...]) -> dict[str, Any]:
         """An output keeps its source's bands and units, so they are not decided again from its changed pixels."""
         raster = Raster(path)
         with Scene(raster, raster.header, source.bands, spectral=source.spectral, settled=source.settled) as scene:
-            return self._scores(scene_on_grid(scene, self.hazy.header), metrics)
+            result = scene_on_grid(scene, self.hazy.header)
+            return self._scores(result, metrics) | (
+                {"cloud_painted": self._painted(result)} if source is self.hazy else {}
+            )
 
     def run(self, spec: MethodSpec, target: Path, with_clear: bool) -> dict[str, Any]:
         """Scores and timing, or the `error` that kept the method from this pair."""

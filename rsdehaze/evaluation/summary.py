@@ -81,7 +81,7 @@ def summarise(rows: Mapping[str, list[Row]], metrics: Sequence[str], parameters:
 def _summary(rows: list[Row], inputs: list[Row], every: list[Row], metrics: Sequence[str]) -> Row:
     errors = [row["error"] for row in rows if row.get("error")]
     names = [f"{name}{part}" for name in (*metrics, "psnr_gain") for part in ("", "_low", "_high")]
-    names += ["worse", "clear_psnr_median", "clear_psnr_min", "seconds_per_megapixel", "note"]
+    names += ["worse", "clear_psnr_median", "clear_psnr_min", "seconds_per_megapixel", "note", "cloud_painted"]
     summary: Row = {"pairs": len(rows) - len(errors), "of": len(rows), **dict.fromkeys(names)}
     if errors:
         return summary | {"note": errors[0]}
@@ -101,6 +101,8 @@ def _summary(rows: list[Row], inputs: list[Row], every: list[Row], metrics: Sequ
     clears = {row["clear"] for row in rows}
     if harm := [row["clear_psnr"] for row in every if "clear_psnr" in row and row["clear"] in clears]:
         summary |= {"clear_psnr_median": median(harm), "clear_psnr_min": min(harm)}
+    if painted := [row["cloud_painted"] for row in rows if row.get("cloud_painted") is not None]:
+        summary["cloud_painted"] = fmean(painted)
     if "seconds" in rows[0]:
         summary["seconds_per_megapixel"] = sum(row["seconds"] for row in rows) / sum(row["megapixels"] for row in rows)
     return summary

@@ -39,26 +39,24 @@ class Caution:
 
     negligible: tuple[float, float] = (0.003, 0.007)
     """Corrections smaller than this, in reflectance, are within the network's own error, and fade to none."""
-    haze_odds: float = 0
-    """Added to the log odds of haze in reflectance."""
-    cloud_odds: float = 0
-    shadow_odds: float = 0
+    cloud_odds: float = 1.2
+    shadow_odds: float = 1.3
     """Added to the log odds, since cloud or shadow that is missed costs more than ground that is dropped."""
-    hidden: tuple[float, float] = (0.4, 0.5)
+    hidden: tuple[float, float] = (0.42, 0.5)
     """Where cloud or shadow is this likely, nothing is changed."""
-    margin_cells: int = 1
+    margin_cells: int = 0
     fade_cells: int = 0
-    """Nor around it, since its edges are too steep for the coarse grid, which would draw a dark ring."""
+    """Nor around it, for weights that would draw a dark ring along its edge."""
     counts_odds: float = 0.5
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
-    picture_odds: tuple[float, float] = (1.0, 0.0)
+    picture_odds: tuple[float, float] = (3.5, 3.5)
     """The same for pictures, at each end of `PICTURE_SHADOWS`."""
     glare: tuple[float, float] = (0.36, 0.5)
     """Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone."""
 
 
 # For weights that were never shown real cloud, shadow or other dates, as all those of format 1.
-HAZE_ONLY = Caution((0.003, 0.007), 0, 0, -20, (0.5, 0.85), 2, 1, 2.0, (2.5, -1.0), (0.36, 0.5))
+HAZE_ONLY = Caution((0.003, 0.007), 0, -20, (0.5, 0.85), 2, 1, 2.0, (2.5, -1.0), (0.36, 0.5))
 
 
 def why_unsupported(bands: BandSet) -> str | None:
@@ -178,7 +176,6 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
         Summary(*(part.to(device) for part in context.summary.parts())),
         torch.full((1,), context.level, device=device),
         guide,
-        context.caution.haze_odds * (context.needed_odds is None),
     )
     cells, scale, shift = cells.select(range(count)), scale[:count], shift[:count]
     terms = (prediction.depth, prediction.brightening, prediction.offset)
@@ -207,6 +204,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
         room = (shadows - context.darkest[:count].to(device)).clamp_min(0)
         factor = torch.minimum(factor, room / (shadows * (1 - gain) - bias).clamp_min(1e-6))
     haze = haze.scaled(factor)
+    if not context.caution.margin_cells:
+        haze = replace(haze, spared=(haze.hidden > 0.5) * (haze.weight > 0).float())
     if context.veil:  # a clear reference leaves no doubt
         haze = _with_veil(context, patch, haze, ground * (1 - guide.known[0].amax(0)) if guide else ground)
     return haze

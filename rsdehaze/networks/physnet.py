@@ -150,12 +150,10 @@ class PhysNet(nn.Module):
         self.guide_in = nn.Sequential(Conv(GUIDE_FEATURES, stem), nn.ReLU(), Conv(stem, stem, gain=0.3))
         self.guide_head = Conv(fine, 1 + len(PULL_RADII) + CORRECTED, gain=0.05)
 
-    def forward(
-        self, cells: Cells, summary: Summary, level: Tensor, guide: Guidance | None = None, haze_odds: float = 0
-    ) -> Prediction:
+    def forward(self, cells: Cells, summary: Summary, level: Tensor, guide: Guidance | None = None) -> Prediction:
         """`cells` and `summary` have one band per slot, in the units that `as_reflectance` gives.
 
-        The terms are scaled by the chance of haze, to whose log odds `haze_odds` is added.
+        The terms are scaled by the chance of haze.
         """
         rows, columns = cells.mean.shape[-2:]
         present = (summary.typical != 0).float()
@@ -173,7 +171,7 @@ class PhysNet(nn.Module):
         heads = [self.head, self.guide_head] if guide else [self.head]
         raw, *pull = (part[..., :rows, :columns] for part in self._decode(self.from_middle(middle), fine, heads))
         depth, brightening, offset, haze, cloud, spread, shadow = raw.split([CORRECTED] * 3 + [1] * 4, 1)
-        gate = (haze + haze_odds).sigmoid()
+        gate = haze.sigmoid()
         depth = (depth - 1.5).sigmoid() * (MAX_DEPTH * gate)
         brightening, offset = brightening * (0.3 * gate), offset * (0.1 * gate)
         if guide:

@@ -29,12 +29,8 @@ def choose_device(name: str) -> torch.device:
 @contextmanager
 def _plain_float32() -> Iterator[None]:
     """Whatever the caller has set. TF32 rounds to 10 bits, which is more than a GPU may differ from the CPU by."""
-    backends: list[Any] = [
-        torch.backends.cudnn.conv,
-        torch.backends.cuda.matmul,
-        torch.backends.mkldnn.conv,
-        torch.backends.mkldnn.matmul,
-    ]
+    libraries: Any = torch.backends
+    backends = [libraries.cudnn.conv, libraries.cuda.matmul, libraries.mkldnn.conv, libraries.mkldnn.matmul]
     dtype, precisions = torch.get_default_dtype(), [backend.fp32_precision for backend in backends]
     torch.set_default_dtype(torch.float32)
     for backend in backends:
