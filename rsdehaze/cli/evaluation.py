@@ -52,7 +52,9 @@ def _scores_text(scores: Mapping[str, Any]) -> str:
 
 DECIMALS = {"ssim": 3, "uiqi": 3, "qnr": 3, "hist": 3, "ergas": 1}
 LEGEND = (
-    "Brackets: 95% intervals. clear: median and least PSNR of the clear scenes against themselves (80: unchanged)."
+    "Brackets: 95% intervals. clear: median and least PSNR of the clear scenes against themselves (80: unchanged).\n"
+    "painted: the share of opaque cloud that was changed, though it shows no ground."
+)
 
 
 @click.command(cls=Command)
@@ -167,6 +169,4 @@ def detections(truth: str, before: str, after: str, as_json: bool, **given: Any)
 
 
 def _decimal(value: float | None, signed: bool = False) -> str | None:
-    return None if value is None else format(value, "+.3f" if signed else ".3f\n"
-    "painted: the share of opaque cloud that was changed, though it shows no ground."
-))
+    return None if value is None else format(value, "+.3f" if signed else ".3f")
