@@ -153,13 +153,13 @@ class Raster:
         except SourceError:
             if "://" not in self.location:
                 raise
-        with self._settings(), reported_as(SourceError, f"cannot read {self._name}"):
-            # With this setting, closing a handle forgets what was fetched of its file.
-            with rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
-                with suppress(*GDAL_ERRORS):
-                    rasterio.open(self.location).close()
-                with rasterio.open(self.location) as dataset:
-                    return read(dataset)
+        # With this setting, closing a handle forgets what was fetched of its file.
+        forgetful = rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi")
+        with self._settings(), reported_as(SourceError, f"cannot read {self._name}"), forgetful:
+            with suppress(*GDAL_ERRORS):
+                rasterio.open(self.location).close()
+            with _open(self.location) as dataset:
+                return read(dataset)
 
     @staticmethod
     def _settings() -> AbstractContextManager[None]:
@@ -172,7 +172,7 @@ class Raster:
         with self._lock:
             dataset = self._idle.pop() if self._idle else None
         with self._settings(), reported_as(SourceError, f"cannot read {self._name}"):
-            dataset = dataset or rasterio.open(self.location)
+            dataset = dataset or _open(self.location)
             try:
                 yield dataset
             except BaseException:
@@ -180,6 +180,20 @@ class Raster:
                 raise
             with self._lock:
                 self._idle.append(dataset)
+
+
+def _open(location: str) -> rasterio.DatasetReader:
+    """GDAL ignores NetCDF coordinates that lack CF attributes, and without coordinates turns the rows over."""
+    dataset = rasterio.open(location)
+    if dataset.driver != "netCDF" or not dataset.transform.is_identity or "NC_GLOBAL#GDAL" in dataset.tags():
+        return dataset
+    dataset.close()
+    dataset = rasterio.open(location, IGNORE_XY_AXIS_NAME_CHECKS="YES")
+    if not dataset.transform.is_identity:
+        return dataset
+    dataset.close()
+    with rasterio.Env(GDAL_NETCDF_BOTTOMUP="NO"):
+        return rasterio.open(location)
 
 
 def _chunk_shape(dataset: rasterio.DatasetReader) -> Shape:

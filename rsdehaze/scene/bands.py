@@ -30,6 +30,8 @@ WAVELENGTH_KEYS = ("wavelength", "central_wavelength_um", "center_wavelength", "
 SENTINEL_2_NAMES = {"scl", "nir09"}
 RADAR_WORDS = {"vv", "vh", "hh", "hv", "sar", "sigma0", "gamma0"}
 THERMAL_WORDS = {"thermal", "lwir", "tir", "temperature"}
+# The terms of Landsat's surface temperature.
+THERMAL_BY_PRODUCTS = {"trad", "urad", "drad", "atran", "emis", "emsd", "cdist"}
 # These say what kind of value a band holds, as in SR_blue and Nadir_Reflectance_red.
 _FILLERS = re.compile(
     r"(?<![a-z])(?:sr|toa|boa|rho[tsw]?|refl|reflectance|surface|nadir|nbart?|band|channel)(?![a-z])", re.IGNORECASE
@@ -40,7 +42,7 @@ QUALITY_WORDS = {
     "mask", "fmask", "msk", "datamask", "udm", "udm1", "udm2", "cloud", "clouds", "cld", "clm", "clp", "snw",
     "snow", "aot", "wvp", "tci", "opacity", "sza", "saa", "vza", "vaa", "zenith", "azimuth", "dem", "elevation",
     "ndvi", "ndwi", "nbr", "evi",
-    "trad", "urad", "drad", "atran", "emis", "emsd", "cdist",
+    *THERMAL_BY_PRODUCTS,
 }  # fmt: skip
 
 
@@ -195,7 +197,7 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
 
 
 def _preset_order(sensor: Sensor, header: Header, unnamed: list[int]) -> list[str]:
-    """The preset's names, with red first if the colour tags say so. Planet's tags do, wrongly, and GDAL's for 8 bits."""
+    """The preset's names, red first if the colour tags say so. Planet's do, wrongly, as do GDAL's for 8 bits."""
     order, colours = sensor.stack(len(unnamed)), [header.bands[index].colour for index in unnamed[:3]]
     is_blue_first = abs(sensor.wavelengths[order[0]] / BLUE_UM - 1) < 0.05 and len(order) in (3, 4)
     if (
@@ -265,6 +267,8 @@ def _from_name(name: str, sensors: Sequence[Sensor], found_from: str, bare_numbe
     words = re.findall(r"[a-z0-9]+", name.lower())
     if words == ["alpha"]:
         return Band(name, "alpha", None, found_from)
+    if THERMAL_BY_PRODUCTS.intersection(words):
+        return Band(name, "thermal", None, found_from)
     if QUALITY_WORDS.intersection(words):
         return Band(name, "qa", None, found_from)
     if RADAR_WORDS.intersection(words):

@@ -14,7 +14,7 @@ SWAPPED_CONTRAST = 1.15
 MIN_BLUE_OF_RED, MIN_BLUE_CONTRAST = 0.4, 0.04
 # Clear land has at least this much contrast in the near infrared. Cloud as bright as an offset leaves less.
 MIN_NIR_CONTRAST = 0.006
-# With 0.1 added, the darkest ground of a clear scene is under the first in some band, and surface blue under the second.
+# With 0.1 added, clear ground is under the first in some band, and surface blue is under the second.
 MAX_SHIFTED_DARKEST, MAX_SHIFTED_SURFACE_BLUE = 0.175, 0.155
 ORDER_ADVICE = (
     "The pixels show that red and blue are stored the other way round, so that order is used; --bands settles it."
@@ -27,7 +27,7 @@ def contrasts(sample: list[Block], bands: list[int]) -> np.ndarray:
     totals, count = np.zeros(len(bands)), 0
     for block in sample:
         valid = np.ones((1, *block.window.shape), bool) if block.valid is None else block.valid[bands]
-        whole = valid[:, ::step].all(0)
+        whole = np.logical_and.reduce(valid[:, ::step])
         bends = np.abs(np.diff(np.where(whole, block.values[bands, ::step], 0).astype(float), 2))
         whole = whole[:, 2:] & whole[:, 1:-1] & whole[:, :-2]
         totals, count = totals + bends[:, whole].sum(1), count + int(whole.sum())
@@ -50,7 +50,7 @@ def shows_offset(bands: BandSet, darkest: np.ndarray, median: np.ndarray, contra
 
 
 def in_order_shown(bands: BandSet, median: np.ndarray, contrast: np.ndarray) -> BandSet:
-    """With red and blue swapped, if a preset or colour tags gave their order and the land in the scene contradicts it."""
+    """With red and blue swapped, if a preset or colour tags gave their order and the land contradicts it."""
     blue, green, red, nir = (bands.nearest(um) for um in (BLUE_UM, GREEN_UM, RED_UM, NIR_UM))
     if blue is None or green is None or red is None or nir is None or abs(blue - red) != 2:
         return bands

@@ -19,7 +19,7 @@ FENCE_PIXELS = 2**15
 
 def without_fringe(values: np.ndarray, valid: np.ndarray | None, spectral: list[int]) -> np.ndarray | None:
     """`valid`, less the pixels that resampling or compression has mixed with the fill beside them."""
-    if valid is None or not (gap := ~valid[spectral].any(0)).any():
+    if valid is None or not (gap := ~np.logical_or.reduce(valid[spectral])).any():
         return valid
     if values.dtype.itemsize > 1:
         return valid & ~_grown(gap, 1)

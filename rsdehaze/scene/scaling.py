@@ -27,8 +27,10 @@ BRIGHTEST_MEDIAN = 1.6
 DIMMEST_HIGHLIGHT = 0.004
 # With a scale that gives 8-bit values no more range than this, they are a picture made from the scaled ones.
 MIN_8_BIT_RANGE = 0.05
-# With the offset in, blue is at least this at the top of the atmosphere. A scene with nothing under the next is cloud or snow.
-SHIFTED_TOA_BLUE, MAX_DOUBTFUL_DARKEST = 0.145, 0.3
+# With the offset in, blue is at least this at the top of the atmosphere.
+SHIFTED_TOA_BLUE = 0.145
+# A scene with nothing darker than this is cloud or snow.
+MAX_DOUBTFUL_DARKEST = 0.3
 OFFSET_DOUBT = "No band is dark enough to rule out Sentinel-2's +1000 offset"
 
 
@@ -153,7 +155,7 @@ def reflectance_scaling(
 
 
 def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, tails: Tails, undeclared: bool) -> Scaling:
-    """No band rules out Sentinel-2's offset. `undeclared` values are reflectance x 10000 in a file that does not say so."""
+    """No band rules out Sentinel-2's offset. `undeclared` values are reflectance x 10000 without saying so."""
     shifted = replace(scaling, offsets=np.full(len(scaling.scales), SENTINEL_2_OFFSET))
     is_sentinel_2 = bands.sensor == "sentinel-2"
     if bands.sensor and not is_sentinel_2:  # other sensors never had it

@@ -128,7 +128,7 @@ def read(bundle: Bundle, found: Sorted, selecting: bool) -> Product:
             unused.append(entry.file)
     files: dict[tuple[str, int | None], str] = {}
     for entry in entries:
-        numbered = None if "vcid" in entry.name.lower() else band_number(entry.name)
+        numbered = None if re.search("vcid|zenith|azimuth", entry.name, re.IGNORECASE) else band_number(entry.name)
         twin = files.setdefault((numbered or simplified(entry.name), entry.size_m), entry.file)
         if twin != entry.file:
             raise SourceError(f"{bundle.shown()} holds the band {entry.name} twice ({twin} and {entry.file})")

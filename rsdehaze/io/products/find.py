@@ -88,8 +88,12 @@ def _within(whole: Bundle, selecting: bool) -> Product | str | None:
         return product
     if "GRANULE" in bundle.folders:
         raise SourceError(f"{bundle.shown()} lacks its metadata, MTD_MSIL1C.xml or MTD_MSIL2A.xml")
-    if product := stac.beside_bands(bundle):
-        return product
+    found, item = band_files.sort_files(bundle), stac.beside_bands(bundle)
+    if item:
+        named = {entry.file for _, entry in found.bands + found.quality}
+        if found.bands and all(entry.file in named for entry in item.entries):
+            return stac.applied(item, band_files.read(bundle, found, selecting=True))
+        return item
     # Airbus delivers the multispectral and the panchromatic image in a folder each.
     folders = [bundle, *(bundle.inside(name) for name in bundle.folders if re.match("IMG_|PROD_|VOL_", name))]
     dimaps = [
@@ -100,7 +104,6 @@ def _within(whole: Bundle, selecting: bool) -> Product | str | None:
     ]
     if len(dimaps) == 1:
         return dimaps[0]
-    found = band_files.sort_files(bundle)
     if found.bands:
         return band_files.read(bundle, found, selecting)
     if whole.members is None and "hdr.adf" in whole.files:

@@ -57,16 +57,28 @@ def beside_bands(folder: Bundle) -> Product | None:
     return None
 
 
+def applied(item: Product, files: Product) -> Product:
+    """A folder's band files under their own names, with what the item beside them says of each."""
+    stated, entries = {entry.file: entry for entry in item.entries}, []
+    for entry in files.entries:
+        own = stated.get(entry.file, entry)
+        entries.append(replace(entry, wavelength_um=own.wavelength_um, scaling=own.scaling or entry.scaling))
+    nodata = files.nodata if item.nodata is None else item.nodata
+    stated_by = item.stated_by or files.stated_by
+    return Product(entries, files.tags | item.tags, files.metadata + item.metadata, stated_by, nodata, files.notes)
+
+
 def _product(item: Any, name: str, folder: Bundle | None) -> Product | None:
     facts = item.properties
     sensor = known_sensor(str(facts.get("platform"))) or known_sensor(str(facts.get("constellation")))
     keys = ("s2:product_type", "landsat:correction", "processing:level")
     words = " ".join(map(str, [item.id, item.collection_id, *map(facts.get, keys)])).lower()
-    tags = {LEVEL_TAG: level for level, pattern in _LEVELS.items() if re.search(pattern, words)}
-    tags |= {SENSOR_TAG: sensor.name} if sensor else {}
-    tags |= (
-        {"ACQUISITION_DATE": when.isoformat()} if (when := item.datetime or item.common_metadata.start_datetime) else {}
-    )
+    tags = {SENSOR_TAG: sensor.name} if sensor else {}
+    for level, pattern in _LEVELS.items():
+        if re.search(pattern, words):
+            tags[LEVEL_TAG] = level
+    if when := item.datetime or item.common_metadata.start_datetime:
+        tags["ACQUISITION_DATE"] = when.isoformat()
     if "view:sun_elevation" in facts and "view:sun_azimuth" in facts:
         tags |= sun_tags(facts["view:sun_elevation"], facts["view:sun_azimuth"])
     entries: dict[str, Entry] = {}
@@ -75,18 +87,20 @@ def _product(item: Any, name: str, folder: Bundle | None) -> Product | None:
         file = PurePosixPath(urlsplit(asset.href).path).name
         if not _RASTER.search(file) or _PICTURES & {key, *(asset.roles or ())} or (folder and file not in folder.files):
             continue
-        place = (folder, file) if folder else (None, asset.get_absolute_href() or asset.href)
+        place = file if folder else asset.get_absolute_href() or asset.href
         for index, band, stated in _bands(key, asset.extra_fields):
             centre = stated.get("center_wavelength")
             scaling = _scaling(stated, facts) if centre or simplified(band) in COMMON_NAMES else None
             nodata = stated.get("nodata") if nodata is None and scaling else nodata
-            entries.setdefault(band, Entry(band, *place, index, centre, scaling, optional=band.lower() == "pan"))
+            entries.setdefault(band, Entry(band, folder, place, index, centre, scaling, optional=band.lower() == "pan"))
     if not any(flag_rule(band) is None for band in entries):
         return None
     ordered = sorted(
         entries.values(), key=lambda entry: entry.wavelength_um or COMMON_NAMES.get(simplified(entry.name), 99)
     )
-    return Product(ordered, tags, stated_by=name, nodata=None if nodata is None else float(nodata))
+    # An item that gives no scale leaves the offset open as well.
+    stated_by = name if any(entry.scaling for entry in ordered) else None
+    return Product(ordered, tags, stated_by=stated_by, nodata=None if nodata is None else float(nodata))
 
 
 def _bands(key: str, asset: dict[str, Any]) -> Iterator[tuple[int, str, dict[str, Any]]]:

@@ -17,7 +17,7 @@ from rsdehaze.io.raster import Raster
 from rsdehaze.options import ReadOptions
 from tests import products
 from tests.products import band_folder, landsat, one_band, planetscope, sentinel2, tarred, zipped
-from tests.support import NAMES, difference, hazy, invoke, moved, read, run, tiles, write
+from tests.support import NAMES, clear, difference, hazy, invoke, moved, read, run, tiles, write
 from tiling.grid import Window
 
 
@@ -114,10 +114,11 @@ def test_the_output_describes_itself(tmp_path, build):
     assert all(after[key] == before[key] for key in ("level", "sensor", "nodata", "sun_elevation_deg"))
 
 
-def test_what_was_found_from_names_and_pixels_is_in_the_output_header(tmp_path):
-    with opened(band_folder(tmp_path, values=hazy((64, 64)) + 1000)) as scene:
+@pytest.mark.parametrize(("stored", "scale"), [(clear((64, 64)), 1e-4), (hazy((64, 64)) + 1000, 1)])
+def test_what_was_found_is_in_the_output_header_unless_it_was_assumed(tmp_path, stored, scale):
+    with opened(band_folder(tmp_path, values=stored)) as scene:
         band = scene.survey()[0].output_header().bands[0]
-    assert (band.scale, band.offset, band.tags["IMAGERY"]) == (1e-4, -0.1, {"CENTRAL_WAVELENGTH_UM": "0.492"})
+    assert (band.scale, band.offset, band.tags["IMAGERY"]) == (scale, 0, {"CENTRAL_WAVELENGTH_UM": "0.492"})
 
 
 def test_a_pass_decodes_each_jpeg_2000_block_once(tmp_path, monkeypatch):
@@ -210,7 +211,7 @@ def test_flags_exclude_the_same_pixels_beside_a_scene_inside_it_or_as_a_mask(tmp
     [
         ("END_GROUP = LANDSAT_METADATA_FILE", "", "cut short"),
         ("REFLECTANCE_MULT_BAND_3 = 2.75e-05", "", "no REFLECTANCE_MULT_BAND_3"),
-        ("PRODUCT_CONTENTS", "PRODUCT_METADATA", "Collection 2"),
+        ("PRODUCT_CONTENTS", "PRODUCT_METADATA", "has no PRODUCT_CONTENTS"),
         ("T1_SR_B3.TIF", "T1/../../SR_B3.TIF", "missing the file of band SR_B3"),
     ],
 )
