@@ -91,6 +91,7 @@ def sentinel2(folder, level="L1C", size=120, baseline="05.11", bands=None, scl=N
         quantification = """<QUANTIFICATION_VALUES_LIST>
         <BOA_QUANTIFICATION_VALUE unit="none">10000</BOA_QUANTIFICATION_VALUE>
         <AOT_QUANTIFICATION_VALUE unit="none">1000.0</AOT_QUANTIFICATION_VALUE></QUANTIFICATION_VALUES_LIST>"""
+    tile_id = f"S2B_OPER_MSI_{level}_TL_2BPS_20240830T134009_A038765_T33UUP_N{baseline}"
     (root / f"MTD_MSI{level}.xml").write_text(f"""<?xml version="1.0" encoding="UTF-8"?>
 <n1:Level-{level[1:]}_User_Product xmlns:n1="https://psd-15.sentinel2.eo.esa.int/PSD/User_Product_Level-{level[1:]}.xsd">
   <n1:General_Info>
@@ -98,7 +99,8 @@ def sentinel2(folder, level="L1C", size=120, baseline="05.11", bands=None, scl=N
       <PRODUCT_URI>{root.name}</PRODUCT_URI><PROCESSING_LEVEL>Level-{level[1:]}</PROCESSING_LEVEL>
       <PRODUCT_TYPE>S2MSI{level[1:]}</PRODUCT_TYPE><PROCESSING_BASELINE>{baseline}</PROCESSING_BASELINE>
       <Datatake><SPACECRAFT_NAME>Sentinel-2B</SPACECRAFT_NAME></Datatake>
-      <Product_Organisation><Granule_List><Granule imageFormat="JPEG2000">
+      <Query_Options><PRODUCT_FORMAT>SAFE_COMPACT</PRODUCT_FORMAT></Query_Options>
+      <Product_Organisation><Granule_List><Granule granuleIdentifier="{tile_id}" imageFormat="JPEG2000">
         {"".join(listed)}
       </Granule></Granule_List></Product_Organisation>
     </Product_Info>
@@ -107,10 +109,21 @@ def sentinel2(folder, level="L1C", size=120, baseline="05.11", bands=None, scl=N
     </Product_Image_Characteristics>
   </n1:General_Info>
 </n1:Level-{level[1:]}_User_Product>""")
-    (granule / "MTD_TL.xml").write_text(f"""<n1:Tile_ID xmlns:n1="https://psd-15.sentinel2.eo.esa.int/PSD/Tile.xsd">
-  <n1:Geometric_Info><Tile_Angles><Mean_Sun_Angle>
+    height, width = (10 * side for side in stored.shape)
+    geocoding = "".join(
+        f'<Size resolution="{m}"><NROWS>{height // m}</NROWS><NCOLS>{width // m}</NCOLS></Size>'
+        f'<Geoposition resolution="{m}"><ULX>{TRANSFORM.c:.0f}</ULX><ULY>{TRANSFORM.f:.0f}</ULY>'
+        f"<XDIM>{m}</XDIM><YDIM>-{m}</YDIM></Geoposition>"
+        for m in S2_BLOCKS
+    )
+    (granule / "MTD_TL.xml").write_text(f"""<n1:Level-{level[1:]}_Tile_ID
+  xmlns:n1="https://psd-15.sentinel2.eo.esa.int/PSD/S2_PDI_Level-{level[1:]}_Tile_Metadata.xsd">
+  <n1:General_Info><TILE_ID>{tile_id}</TILE_ID></n1:General_Info>
+  <n1:Geometric_Info>
+  <Tile_Geocoding><HORIZONTAL_CS_CODE>EPSG:32633</HORIZONTAL_CS_CODE>{geocoding}</Tile_Geocoding>
+  <Tile_Angles><Mean_Sun_Angle>
     <ZENITH_ANGLE unit="deg">{90 - SUN_ELEVATION}</ZENITH_ANGLE><AZIMUTH_ANGLE unit="deg">160.5</AZIMUTH_ANGLE>
-  </Mean_Sun_Angle></Tile_Angles></n1:Geometric_Info></n1:Tile_ID>""")
+  </Mean_Sun_Angle></Tile_Angles></n1:Geometric_Info></n1:Level-{level[1:]}_Tile_ID>""")
     return root
 
 

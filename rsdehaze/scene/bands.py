@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rsdehaze.errors import OptionError, SourceError
@@ -65,18 +65,22 @@ class BandSet:
 
     bands: tuple[Band, ...]
     sensor: str | None = None
+    empty: frozenset[int] = field(default=frozenset(), compare=False)
+    """The bands that were found to have no valid pixel."""
 
     def having(self, *roles: Role) -> list[int]:
         return [index for index, band in enumerate(self.bands) if band.role in roles]
 
     def subset(self, indexes: Sequence[int]) -> "BandSet":
-        return replace(self, bands=tuple(self.bands[index] for index in indexes))
+        empty = frozenset(place for place, index in enumerate(indexes) if index in self.empty)
+        return replace(self, bands=tuple(self.bands[index] for index in indexes), empty=empty)
 
     def nearest(self, wavelength_um: float, within: float = COMMON_NAME_WITHIN) -> int | None:
-        """The index of the band closest to a wavelength, if one is within that fraction of it."""
+        """The index of the band closest to a wavelength, if one is within that fraction of it. Empty ones come last."""
         centres = ((band.wavelength_um, index) for index, band in enumerate(self.bands))
         distances = [(abs(centre / wavelength_um - 1), index) for centre, index in centres if centre]
-        return min(distances)[1] if distances and min(distances)[0] <= within else None
+        near = [(index in self.empty, distance, index) for distance, index in distances if distance <= within]
+        return min(near)[2] if near else None
 
     def position(self, wavelength_um: float, within: float = COMMON_NAME_WITHIN) -> int | None:
         """Which of the spectral bands lies at a wavelength."""
@@ -124,6 +128,8 @@ class BandSet:
         """The other scene's band for each spectral or cirrus band that has one: by wavelength, name or order."""
         if not (self.wavelengths_known and other.wavelengths_known):
             return dict(zip(self.having("spectral"), self._by_name_or_order(other, other_name), strict=True))
+        if self.empty or other.empty:  # an empty band is still itself
+            return BandSet(self.bands).shared_with(BandSet(other.bands), other_name)
         centres = {index: self.bands[index].wavelength_um or 0 for index in self.having("spectral", "cirrus")}
         found = {index: other.nearest(centre, SAME_BAND_WITHIN) for index, centre in centres.items()}
         # B08 is close enough to stand in for B8A, but not for both itself and B8A.

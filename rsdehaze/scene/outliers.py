@@ -1,9 +1,14 @@
 """Odd pixels, which must decide nothing: the fringe of a collar, flat fill, and values far from all others."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
+from rsdehaze.scene.radiometry import Radiometry
+from rsdehaze.scene.scaling import percentiles
 from rsdehaze.scene.validity import Block
 
 # JPEG leaves noise as light as this in a black collar, as far as a block from its edge.
@@ -15,6 +20,10 @@ LOWER_SPREADS = 4
 # No real pixel is this many times as bright as the bright end of its scene.
 UPPER_FACTOR = 25
 FENCE_PIXELS = 2**15
+# A band's usual range reaches beyond those percentiles by these shares of them, and by at least the last.
+USUAL_BELOW, USUAL_ABOVE, MIN_USUAL_MARGIN = 0.3, 0.5, 0.01
+# Far enough to leave a 60 m pixel that is repeated on a 10 m grid.
+PROBES = [(down * far, right * far) for far in (1, 6, 3) for down, right in product((-1, 0, 1), repeat=2)]
 
 
 def without_fringe(values: np.ndarray, valid: np.ndarray | None, spectral: list[int]) -> np.ndarray | None:
@@ -51,6 +60,52 @@ def cleaned(sample: list[Block], spectral: list[int]) -> list[Block]:
     return [block for block in sample if block.valid is None or block.valid[spectral].any()] or whole
 
 
+def usual_ranges(sample: list[Block], radiometry: Radiometry) -> tuple[tuple[float, float], ...]:
+    """For `Radiometry.usual`. In 8 bits, equal neighbours are too common to tell anything."""
+    if not sample or sample[0].values.dtype.itemsize == 1:
+        return ()
+    spectral = radiometry.bands.having("spectral")
+    scales, offsets = (np.array(terms)[spectral] for terms in (radiometry.scales, radiometry.offsets))
+    low, high = percentiles(sample, spectral, [FENCE_PERCENT, 100 - FENCE_PERCENT]) * scales + offsets
+    low -= np.maximum(USUAL_BELOW * np.abs(low), MIN_USUAL_MARGIN)
+    high += np.maximum(USUAL_ABOVE * np.abs(high), MIN_USUAL_MARGIN)
+    ranges = np.full((len(radiometry.scales), 2), [-np.inf, np.inf])
+    ranges[spectral] = ((np.array([low, high]) - offsets) / scales).T
+    ranges = np.where(np.isnan(ranges), [-np.inf, np.inf], ranges)
+    return tuple((least, greatest) for least, greatest in ranges.tolist())
+
+
+def without_blemishes(
+    values: np.ndarray, valid: np.ndarray | None, usual: Sequence[tuple[float, float]]
+) -> np.ndarray | None:
+    """`valid`, less the specks, lines and patches of one value that lie outside a band's usual range.
+
+    A lake or a cloud may lie outside it too, but has other such values beside it.
+    """
+    kept = valid
+    for band, (least, greatest) in enumerate(usual):
+        plane = values[band]
+        if np.isinf(least) or (plane.min() >= least and plane.max() <= greatest):
+            continue
+        if plane.dtype.kind != "f":  # so that the plane is compared in its own type
+            least, greatest = math.ceil(least), math.floor(greatest)
+        unusual = (plane < least) | (plane > greatest)
+        if valid is not None:
+            unusual &= valid[band]
+        rows, columns = np.divmod(np.flatnonzero(unusual), plane.shape[1])
+        for down, right in PROBES:
+            if not len(rows):
+                break
+            beside = (rows + down).clip(0, plane.shape[0] - 1), (columns + right).clip(0, plane.shape[1] - 1)
+            alone = ~unusual[beside] | (plane[beside] == plane[rows, columns])
+            rows, columns = rows[alone], columns[alone]
+        if len(rows):
+            if kept is None or kept is valid:
+                kept = np.ones(values.shape, bool) if valid is None else valid.copy()
+            kept[:, rows, columns] = False
+    return kept
+
+
 def _flat_fill(values: np.ndarray, spectral: list[int]) -> np.ndarray | None:
     """Measurements do not have one and the same value in every band and in the next pixel, unless they are 8-bit."""
     if len(spectral) < 3 or values.dtype.itemsize == 1:
@@ -61,7 +116,7 @@ def _flat_fill(values: np.ndarray, spectral: list[int]) -> np.ndarray | None:
         if not flat.any():
             return None
         flat &= first == values[band]
-    flat &= (first == np.roll(first, 1, 1)) | (first == np.roll(first, 1, 0))
+    flat &= np.logical_or.reduce([first == np.roll(first, *step) for step in product((1, -1), (0, 1))])
     return flat
 
 

@@ -49,6 +49,8 @@ class Radiometry:
     """The bands that have no valid pixel, while others have."""
     white: float = 1.0
     """The stored value that was found to be 1 in working units, where there is no scale to reflectance."""
+    usual: tuple[tuple[float, float], ...] = ()
+    """For each band, the stored values between which nearly all of the scene lies; see `outliers`."""
 
     @property
     def is_reflectance(self) -> bool:
@@ -83,7 +85,8 @@ class Radiometry:
     def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
         empty = tuple(place for place, index in enumerate(indexes) if index in self.empty)
-        return replace(self, bands=self.bands.subset(indexes), scales=scales, offsets=offsets, empty=empty)
+        usual = tuple(self.usual[index] for index in indexes) if self.usual else ()
+        return replace(self, bands=self.bands.subset(indexes), scales=scales, offsets=offsets, empty=empty, usual=usual)
 
     @property
     def black(self) -> list[float]:
@@ -107,6 +110,8 @@ class Radiometry:
 
 def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], options: ReadOptions) -> Radiometry:
     """Flags win over metadata, which wins over what the pixels show."""
+    empty = tuple(index for index in bands.having("spectral") if sample and _is_empty(index, sample))
+    bands = replace(bands, empty=frozenset(empty))
     tails = Tails.of(sample, bands)
     claimed, bands = bands, in_order_shown(bands, tails.median, tails.contrast)
     level, level_from = stated_level(header, bands, options)
@@ -135,7 +140,6 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
     elif not certain and level != "display":
         advice.append(LEVEL_ADVICE)
     scales, offsets = (tuple(values.tolist()) for values in (scaling.scales, scaling.offsets))
-    empty = tuple(index for index in bands.having("spectral") if sample and np.isnan(tails.median[index]))
     found = (level_from, scaling.found_from, tuple(advice), scaling.offset_assumed)
     return Radiometry(
         bands,
@@ -148,6 +152,10 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
         empty=empty,
         white=1 / scales[bands.having("spectral")[0]],
     )
+
+
+def _is_empty(band: int, sample: list[Block]) -> bool:
+    return not any(block.valid is None or block.valid[band].any() for block in sample)
 
 
 def stated_level(header: Header, bands: BandSet, options: ReadOptions) -> tuple[Level | None, str]:

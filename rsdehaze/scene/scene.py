@@ -14,7 +14,7 @@ from rsdehaze.options import ReadOptions
 from rsdehaze.scene.bands import BandSet, identify_bands, with_wavelength
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.outliers import cleaned, without_fringe
+from rsdehaze.scene.outliers import cleaned, usual_ranges, without_blemishes, without_fringe
 from rsdehaze.scene.radiometry import Radiometry, decide_radiometry
 from rsdehaze.scene.time import acquired
 from rsdehaze.scene.validity import Block, find_valid, own_flags, without_excluded
@@ -108,7 +108,10 @@ class Scene:
         valid = find_valid(
             values, allowed, self.header.nodata, self.bands, self.settled.limits if self.settled else None
         )
-        return Block(window, values, valid, mask, flags, without_fringe(values, valid, self.spectral))
+        trusted = without_fringe(values, valid, self.spectral)
+        if self.settled:
+            trusted = without_blemishes(values, trusted, self.settled.usual)
+        return Block(window, values, valid, mask, flags, trusted)
 
     def outside_flags(self, window: Window) -> list[np.ndarray]:
         """The flags of each of the `exclusions`."""
@@ -151,9 +154,14 @@ class Scene:
             return self, sample
         if self.whole is None:
             radiometry = decide_radiometry(self.header, self.bands, sample, self.options)
+            usual = usual_ranges(sample, radiometry)
+            if (unblemished := _unblemished(sample, usual)) is not sample:
+                sample, radiometry = unblemished, decide_radiometry(self.header, self.bands, unblemished, self.options)
+            radiometry = replace(radiometry, usual=usual)
         else:
             whole, chosen = self.whole
             radiometry = replace(whole, exclusions=self.exclusions).survey(workers)[0].radiometry.of_bands(chosen)
+            sample = _unblemished(sample, radiometry.usual)
         notes = self.notes
         if self.exclusions and not sample:
             notes += ("Every pixel is excluded, so nothing changes. In a --mask, 0 means leave alone.",)
@@ -196,6 +204,14 @@ def sample_windows(header: Header) -> Iterator[list[Window]]:
     for lattice in lattices(header.shape, size, WINDOWS_A_SIDE):
         for start in range(0, len(lattice), batch):
             yield lattice[start : start + batch]
+
+
+def _unblemished(sample: list[Block], usual: tuple[tuple[float, float], ...]) -> list[Block]:
+    """The same list if it has no blemish."""
+    kept = [without_blemishes(block.values, block.valid, usual) for block in sample]
+    if all(valid is block.valid for block, valid in zip(sample, kept, strict=True)):
+        return sample
+    return [replace(block, valid=valid, trusted=valid) for block, valid in zip(sample, kept, strict=True)]
 
 
 def _holds(dtype: np.dtype, value: float) -> bool:
