@@ -8,7 +8,7 @@ shows_flags = False
 # A flag, with a number or the name of a method, level or device after it.
 _FLAG = re.compile(
     r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
-    r"(?: (-?\d+(?:\.\d+)?)\b|(?:(?<=method)|(?<=level)|(?<=device)) (?!must\b)([a-z][\w-]*)|(?=(:)))?"
+    r"(?: (-?\d+(?:\.\d+)?)\b|(?:(?<=method)|(?<=level)|(?<=device)) (?!(?:must|would)\b)([a-z][\w-]*)|(?=(:)))?"
 )
 _SWITCHES = ("overwrite", "resume", "layers", "polygons", "cog", "fill", "series")
 

@@ -153,6 +153,6 @@ def demo(folder: Path, size: int, seed: int, overwrite: bool) -> None:
 
     with working("Dehazing", quiet=False) as progress:
         report = run_demo(folder, size, seed, overwrite, progress)
-    click.echo("The landscape and its haze are simulated; docs/methods.md has the scores on real scenes.")
+    click.echo("The landscape and its haze are simulated; docs/model-card.md has the scores on real scenes.")
     click.echo(report.summary())
     click.echo(f"Before and after: {folder / PICTURE}")

@@ -41,7 +41,7 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @click.option("--method", default="physnet", metavar="NAME", show_default=True, help="The network to train.")
 @click.option("--fine-tune", is_flag=True, help="Start from the shipped weights.")
 @click.option("--weights", metavar="FILE", help="Start from these weights.")
-@click.option("--steps", type=int, help="Default: the shipped recipe's, or 300 when fine-tuning.")
+@click.option("--steps", type=int, help="Default: the network's own, or 300 when fine-tuning.")
 @click.option("--batch-size", type=int)
 @click.option("--learning-rate", type=float)
 @click.option("--holdout", multiple=True, metavar="PLACE", help="Validate on the places so named. Repeatable.")

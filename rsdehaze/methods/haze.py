@@ -78,13 +78,13 @@ class Haze:
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
         lowest = (offset - black) / scale * (MIN_KEPT - 1)
-        spared = Spread(self.spared) if self.spared is not None and self.spared.any() else None
+        spared = None if self.spared is None else Spread(self.spared)
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)
             change.addcmul_(gain, stored)
             if spared:  # spread between cells' centres, it is at least a quarter all over its own cell
-                change.mul_((1 - 4 * spared.over(window)).clamp_min_(0))
+                change.mul_(spared.over(window).mul_(-4).add_(1).clamp_min_(0))
             limit = torch.add(lowest, stored, alpha=MIN_KEPT - 1, out=gain).clamp_max_(0)
             return stored.add_(torch.maximum(change, limit, out=change))
 

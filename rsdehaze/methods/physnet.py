@@ -170,7 +170,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     device, count = patch.values.device, len(patch.spectral)
     scale, shift, observed = context.scale.to(device), context.shift.to(device), patch.cells(context.bands)
     cells, to_slots = observed.rescaled(scale, shift), context.to_slots[: slots.CORRECTED]
-    guide = guidance(patch, _mixed(to_slots, scale), _mixed(to_slots, shift)) if patch.others else None
+    guide = guidance(patch, *(_mixed(to_slots, part) for part in (cells.mean, scale, shift))) if patch.others else None
     prediction = context.weights.network(device)(
         Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts())),
         Summary(*(part.to(device) for part in context.summary.parts())),

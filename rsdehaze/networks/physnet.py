@@ -39,7 +39,7 @@ from tiling.grid import round_up
 WIDTHS = (48, 24, 48, 72)
 """Channels of the stem, and on grids of 1, 2 and 4 cells."""
 ALIGN_CELLS = 4
-REACH_CELLS, GUIDED_REACH_CELLS = 23, 31
+REACH_CELLS, GUIDED_REACH_CELLS = 23, 35
 STRIP_CELLS = 2**14
 NEAR_RADIUS_CELLS = 5
 # Errors in a picture's values are about this many times those in reflectance.

@@ -70,6 +70,8 @@ class Radiometry:
         working = np.array(POSSIBLE_REFLECTANCE if self.is_reflectance else POSSIBLE_RELATIVE)
         with np.errstate(invalid="ignore", divide="ignore"):
             stored = (working - np.array(self.offsets)[:, None]) / np.array(self.scales)[:, None]
+        if self.level == "dn" and self.white > 0:  # counts are scored and compared at other scales than their own
+            stored[:] = working * self.white
         return stored.clip(FILL_AT_OR_BELOW, FILL_AT_OR_ABOVE)
 
     def level_mismatch(self, other: "Radiometry", name: str) -> str | None:

@@ -147,7 +147,8 @@ def reflectance_scaling(
         counts = np.allclose((scales if stale else scaling.scales)[spectral], REFLECTANCE_SCALE)
         blue = bands.nearest(BLUE_UM)
         # Even a clear sky is brighter than that at the top of the atmosphere.
-        if (counts or in_range) and not (level == "toa" and blue is not None and darkest[blue] < SHIFTED_TOA_BLUE):
+        too_dark = level == "toa" and blue is not None and darkest[blue] < SHIFTED_TOA_BLUE
+        if (counts or in_range) and (bands.having("cirrus") or not too_dark):
             scaling = _with_offset_in_doubt(scaling, bands, tails, undeclared=counts and (scale_given or not has_scale))
     if not _is_plausible(header, bands, tails, options, scaling):
         return None

@@ -119,7 +119,7 @@ class Composite:
                 sums = sums + _pooled(pad(torch.cat([change, own, own * own, sign.abs()[None]]), margins))
         across = torch.zeros_like(ours)
         if sums.ndim:
-            near = maximum((sums[-1:] > 0).float(), 3)
+            near = maximum((sums[-1:] > 0).float(), 1)
             *totals, count = _tent(sums).split(len(ours))
             change, own, squares = (part / (count + 1e-6) for part in totals)
             if our_date is None or their_date is None or our_date == their_date:
@@ -127,7 +127,7 @@ class Composite:
                 errors = own.abs() / ((squares - own * own).clamp_min(1e-10) / (pixels / 4).clamp_min(1)).sqrt()
                 own = own * smoothstep(errors, *SIGNIFICANT)
             across = change + own
-        weight = our_weight * their_weight * (0.05 + near) * (theirs - ours).isfinite()
+        weight = our_weight * their_weight * (0.02 + near) * (theirs - ours).isfinite()
         total, count = _tent(torch.stack([(theirs - ours).nan_to_num() * weight, weight]))
         return (total + 1e-3 * across) / (count + 1e-3)
 

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from rsdehaze.methods.base import Patch
 from rsdehaze.methods.haze import Haze
 from rsdehaze.networks.physnet import TEXTURE_SLOTS, Guidance, texture_moments
-from rsdehaze.networks.slots import BLUE, CORRECTED, NIR, slot_bands
+from rsdehaze.networks.slots import BLUE, CORRECTED, NIR, RED, slot_bands
 from rsdehaze.ops.cells import CELL, floats, halved, strips, texture
 from rsdehaze.ops.filters import box_filter, maximum, smoothstep
 from rsdehaze.scene.radiometry import Radiometry
@@ -22,6 +22,11 @@ DOUBTFUL_CORRECTION = 0.015
 DOUBTFUL_CHANCE = (0.15, 0.5)
 # A date that is this much bluer than the others still has a veil; one this much darker in the infrared, a shadow.
 ODD_BLUE, ODD_DARKNESS = 0.006, 0.15
+# A veil adds no more red than blue. Where red differs this many times as much, the ground changed, as at a harvest.
+GROUND_REDDENING = (1.1, 1.6)
+# Ground laid bare since the other dates looks veiled beside them. They are no guide where red rose more than this many
+# times as much as blue, by a margin in this range, as a mean over that radius.
+BARED_REDDENING, BARED_RED, CHANGE_RADIUS_CELLS = 1.5, (0.003, 0.012), 4
 # Dates closer than this differ about as much as dates this far apart, by the sun and the angle of view.
 MIN_DAYS = 5
 
@@ -96,15 +101,19 @@ def weights(others: Sequence[Evidence], radiometry: Radiometry) -> tuple[Tensor,
     days = clearness.new_tensor([other.days for other in others])[:, None, None, None]
     distance = days.abs() + MIN_DAYS
     levels = torch.stack(
-        [other.slots(other.haze.ground())[[BLUE, NIR]] * other.radiometry.in_units_of(radiometry) for other in others]
+        [
+            other.slots(other.haze.ground())[[BLUE, RED, NIR]] * other.radiometry.in_units_of(radiometry)
+            for other in others
+        ]
     )
     known = clearness * levels.isfinite()
     levels = box_filter(known, 1)(levels.nan_to_num())
     usual = (levels * known / distance).sum(0) / (known / distance).sum(0).clamp_min(1e-9)
-    blue, nir = ((levels - usual) * (known > 0)).split(1, 1)
+    blue, red, nir = ((levels - usual) * (known > 0)).split(1, 1)
+    blue = blue * (1 - smoothstep(red / blue.where(blue != 0, 1), *GROUND_REDDENING))
     oddness = (
         blue / (ODD_BLUE if radiometry.is_reflectance else 3 * ODD_BLUE)
-        + (-nir / (usual[1] + 0.05) / ODD_DARKNESS - 1).clamp_min(0) ** 2
+        + (-nir / (usual[2] + 0.05) / ODD_DARKNESS - 1).clamp_min(0) ** 2
     )
     trust = clearness * torch.sigmoid(-oddness.clamp(-2, 8))
     weight = trust * trust / distance**2
@@ -116,8 +125,11 @@ def weights(others: Sequence[Evidence], radiometry: Radiometry) -> tuple[Tensor,
     return shares / shares.sum(0).clamp_min(1e-20), clearness
 
 
-def guidance(patch: Patch, scale: Tensor, shift: Tensor) -> Guidance:
-    """The clear reference from a patch's other dates, in its working units times `scale` plus `shift` for each slot."""
+def guidance(patch: Patch, today: Tensor, scale: Tensor, shift: Tensor) -> Guidance:
+    """The clear reference from a patch's other dates, in its working units times `scale` plus `shift` for each slot.
+
+    `today` holds the patch's own mean in each slot and cell, in those units.
+    """
     shares, clearness = weights(patch.others, patch.radiometry)
     means = covered = fine = days = torch.zeros((), device=shares.device)
     for other, share in zip(patch.others, shares, strict=True):
@@ -131,6 +143,9 @@ def guidance(patch: Patch, scale: Tensor, shift: Tensor) -> Guidance:
     known = smoothstep(covered, 0.2, 0.6) * smoothstep(quality, 0.02, 0.1)
     moments = texture_moments(texture_of(patch), fine) * scale[list(TEXTURE_SLOTS)].square().repeat(3, 1, 1)
     mean = means / covered.clamp_min(1e-6) * scale + shift
+    rise = ((today - mean) * known * (today != 0))[[BLUE, RED]]
+    blue, red = box_filter(torch.ones_like(quality), CHANGE_RADIUS_CELLS)(rise)
+    known = known * (1 - smoothstep(red - BARED_REDDENING * blue.clamp_min(0), *BARED_RED) * smoothstep(blue, 0, 0.005))
     return Guidance(mean[None], known[None], moments[None], quality[None], days.clamp(2, 90)[None])
 
 

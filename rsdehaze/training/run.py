@@ -90,9 +90,9 @@ def train(
         method: The network to train.
         fine_tune: Start from the shipped weights.
         weights: Start from these weights.
-        steps: The default is the shipped recipe's, or 300 when starting from weights.
+        steps: The default is the network's own, or 300 when starting from weights.
         batch_size: Examples in each step.
-        learning_rate: The default is the shipped recipe's, or a fifth of that when starting from weights.
+        learning_rate: The default is the network's own, or a fifth of that when starting from weights.
         holdout: Validate on the places whose names contain these.
         dates: A folder with several dates of some places, for real cloud and real change.
         credit: Credit for the data, which is stored in the weights.
@@ -126,8 +126,8 @@ def train(
             "bands": {name: centre for name, centre, _ in SLOTS},
             "data": {**sources.description, "credit": credit},
             "recipe": {**asdict(recipe), "started_from": start and start.identity},
-            # Pairs teach neither cloud nor the use of other dates, so they keep what the start knew.
-            "knows_cloud": isinstance(sources.training, Simulated) or bool(start and start.knows_cloud),
+            # Pairs teach neither cloud nor the use of other dates, and a fine-tuning is too short to.
+            "knows_cloud": start.knows_cloud if start else isinstance(sources.training, Simulated),
         }
         trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(compute.device))
         if resume:

@@ -111,8 +111,8 @@ def test_joined_scenes_with_different_offsets_keep_them_lazy_or_loaded(tmp_path,
     scenes = [rsdehaze.open_scene(path, **options) for path in (old, new)]
     expected = np.stack([run(path, "auto", **options) for path in (old, new)])
     for cube in (xr.concat(scenes, "time", coords="different", compat="equals"), xr.concat(scenes, "time").load()):
-        assert difference(rsdehaze.dehaze(cube).values, expected) <= 2
-        assert difference(rsdehaze.dehaze(cube, offset=[0, -0.1]).values, expected) <= 2
+        assert difference(rsdehaze.dehaze(cube, neighbours=0).values, expected) <= 2
+        assert difference(rsdehaze.dehaze(cube, offset=[0, -0.1], neighbours=0).values, expected) <= 2
         assert rsdehaze.compare(cube[1], scenes[1], metrics="psnr")["psnr"] == 100
 
 

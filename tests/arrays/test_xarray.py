@@ -117,7 +117,8 @@ def test_in_a_series_clear_dates_stay_and_a_smoky_date_takes_their_level(method)
     smoky = veiled(clear(), 0.5)
     result = rsdehaze.dehaze(cube(smoky, clear()).chunk(time=1), method).values
     assert psnr(result[1], clear()) > 40 and psnr(result[0], clear()) > psnr(smoky, clear()) + 2
-    assert np.array_equal(result[0], rsdehaze.dehaze(smoky, method, bands=NAMES, level="sr"))
+    alone = rsdehaze.dehaze(cube(smoky, clear()).chunk(time=1), method, neighbours=0).values
+    assert np.array_equal(alone[0], rsdehaze.dehaze(smoky, method, bands=NAMES, level="sr"))
 
 
 def test_estimate_haze_gives_a_usable_mask():

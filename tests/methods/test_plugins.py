@@ -50,7 +50,8 @@ def test_the_documented_plug_in_is_listed_and_runs(install, tmp_path):
     source = write(tmp_path / "in.tif", values, nodata=0)
     result = run(source, "dark-level", param={"floor": "0.02"}, tile_size=64)
     ground = values[:, 20:]
-    assert np.array_equal(result[:, 20:], ground - ground.min((1, 2), keepdims=True) + 200) and not result[:, :20].any()
+    darkest = ground[:, 1:].min((1, 2), keepdims=True)  # the survey leaves out the row that touches the fill
+    assert np.array_equal(result[:, 20:], ground - darkest + 200) and not result[:, :20].any()
     assert listed()["dark-level"]["parameters"] == {"floor": 0.01}
     with pytest.raises(MethodError, match=r"choose from .*dark-level"):
         run(source, "dark")

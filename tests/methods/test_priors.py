@@ -52,10 +52,11 @@ def test_other_bands_follow_the_transmission_by_wavelength_or_are_left_alone(tmp
     file = write(tmp_path / "in.tif", source, ("B02", "B03", "B04", "B08", "other"), None)
     airlight = np.array(rsdehaze.dehaze_file(file, tmp_path / "out.tif", method)["survey"]["airlight"])[:, None, None]
     result = read(tmp_path / "out.tif")
+    assert np.array_equal(result[4], source[4])
+    source, result = source[:4], result[:4]
     usable = ((np.abs(source - airlight) > 0.01) & (result > 0.001))[[1, 3]].all(0)
     green, nir = (source - airlight)[[1, 3]][:, usable] / (result - airlight)[[1, 3]][:, usable]
     assert usable.mean() > 0.2 and np.allclose(nir, green ** (0.56 / WAVELENGTHS[3]), atol=0.01)
-    assert np.array_equal(result[4], source[4])
 
 
 def test_dcp_he_can_refine_with_a_gaussian(tmp_path):

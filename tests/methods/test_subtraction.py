@@ -46,7 +46,7 @@ def test_hot_finds_the_clear_line_and_removes_what_lies_off_it(tmp_path):
 @pytest.mark.parametrize(("blue", "exponent"), [(700, 4), (1000, 2), (1300, 1), (1500, 0.7), (2000, 0.5)])
 def test_dos_spreads_the_dark_object_by_chavezs_law(tmp_path, blue, exponent):
     source = (np.array([blue, 2500, 2500, 2500])[:, None, None] + _BRIGHTNESS[:40, :40]).astype("uint16")
-    result, facts = restored(tmp_path, "dos", source)
+    result, facts = restored(tmp_path, "dos", source, offset=0)
     path = (blue - 100) * (np.array(WAVELENGTHS) / WAVELENGTHS[0]) ** -exponent
     assert (
         facts["exponent"] == exponent

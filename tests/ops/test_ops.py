@@ -43,7 +43,7 @@ def test_cells_hold_the_statistics_of_valid_pixels_only(shape, invalid_share):
     for window in split(Window.whole(shape), (CELL, CELL)):
         kept = image[0][window.slices][valid[0][window.slices]].numpy()
         expected = (kept.min(), kept.mean(), kept.std(), kept.size / CELL**2) if kept.size else (0, 0, 0, 0)
-        found = [part[0, window.top // CELL, window.left // CELL] for part in cells.parts()]
+        found = [part[0, window.top // CELL, window.left // CELL] for part in cells.parts()[:4]]
         assert np.allclose(found, expected, atol=1e-5)
 
 

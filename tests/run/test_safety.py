@@ -95,7 +95,7 @@ def test_unreadable_input_gives_one_line_and_no_output(tmp_path, fault):
     assert names(tmp_path) == ["in.tif"]
 
 
-@pytest.mark.parametrize(("target", "cause"), [("nowhere/out.tif", "does not exist"), ("out.png", "must end in .tif")])
+@pytest.mark.parametrize(("target", "cause"), [("nowhere/out.tif", "does not exist"), ("out.txt", "must end in .tif")])
 def test_a_bad_target_is_named(hazy_file, tmp_path, target, cause):
     with pytest.raises(TargetError, match=cause):
         rsdehaze.dehaze_file(hazy_file, tmp_path / target)

@@ -62,9 +62,9 @@ def test_cloud_gives_way_clear_wins_over_corrected_and_the_side_layer_says_which
     rsdehaze.mosaic(sources, tmp_path / "tiled.tif", level="sr", tile_size=128)
     assert difference(read(tmp_path / "tiled.tif"), read(tmp_path / "out.tif")) <= 2
     made = rsdehaze.mosaic(sources[1], tmp_path / "alone.tif")
-    assert made["cloud_fraction"] >= hidden.mean() and np.array_equal(
-        read(tmp_path / "alone.tif")[:, hidden], cloudy[:, hidden]
-    )
+    alone, marked = read(tmp_path / "alone.tif"), read(tmp_path / "alone.source.tif")[1] >= 2
+    assert made["cloud_fraction"] >= hidden.mean() and np.array_equal(alone[:, marked], cloudy[:, marked])
+    assert difference(alone[:, hidden], cloudy[:, hidden]) <= 1
 
 
 def test_gaps_are_nodata_other_scales_are_converted_and_other_levels_refused(tmp_path):

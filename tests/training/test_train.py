@@ -73,7 +73,7 @@ def test_a_bad_pairs_table_is_explained(tmp_path, table, cause):
 
 def test_the_shipped_weights_are_small_and_describe_themselves():
     weights = Weights.open("physnet")
-    assert len(weights.content) < 5e6 and weights.description["format_version"] == 1
+    assert len(weights.content) < 5e6 and weights.description["format_version"] == 2
     assert weights.description["bands"]["blue"] and weights.description["recipe"]["steps"]
     assert "Copernicus" in weights.description["data"]["credit"]
 
@@ -89,7 +89,7 @@ def test_a_pickle_is_refused_without_being_run(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize(("version", "cause"), [(2, "newer rsdehaze"), (1, "do not fit")])
+@pytest.mark.parametrize(("version", "cause"), [(3, "newer rsdehaze"), (2, "do not fit"), (1, "do not fit")])
 def test_weights_that_cannot_be_used_are_explained(tmp_path, version, cause):
     header = {"rsdehaze": f'{{"format_version": {version}, "architecture": "physnet"}}'}
     safetensors.torch.save_file({"x": torch.zeros(1)}, tmp_path / "w.safetensors", header)
