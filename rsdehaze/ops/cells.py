@@ -59,6 +59,8 @@ def strips(planes: int, window: Window, device: torch.device) -> Iterator[Window
 
 def pool(values: Tensor, valid: Tensor | None = None, bands: Sequence[int] | None = None) -> Cells:
     """Pool (band, row, column) values of any stored type. Cells at the far edges may be partial."""
+    if valid is not None and values.is_cpu and (cells := _pool_around_specks(values, valid, bands)):
+        return cells
     count = len(values) if bands is None else len(bands)
     parts = []
     for strip in strips(count, Window.whole((values.shape[1], values.shape[2])), values.device):
@@ -67,6 +69,26 @@ def pool(values: Tensor, valid: Tensor | None = None, bands: Sequence[int] | Non
             known = known[list(bands)]
         parts.append(_pool_strip(floats(values[:, *strip.slices], bands), known))
     return Cells(*(torch.cat(part, 1) for part in zip(*parts, strict=True)))
+
+
+def _pool_around_specks(values: Tensor, valid: Tensor, bands: Sequence[int] | None) -> Cells | None:
+    """Weights double the time, so if few cells have an invalid pixel, only those are pooled again with them."""
+    count, height, width = values.shape
+    if height % CELL or width % CELL:
+        return None
+    whole = valid.view(torch.uint8).amin(0).unflatten(0, (-1, CELL)).amin(1).unflatten(1, (-1, CELL)).amin(2)
+    rows, columns = (whole == 0).nonzero(as_tuple=True)
+    if not 0 < len(rows) < whole.numel() / 10:
+        return None
+
+    def in_one_row(planes: Tensor) -> Tensor:
+        blocks = planes.numpy().reshape(count, height // CELL, CELL, width // CELL, CELL)
+        return torch.from_numpy(blocks[:, rows.numpy(), :, columns.numpy()]).permute(1, 2, 0, 3).flatten(2)
+
+    cells, again = pool(values, None, bands), pool(in_one_row(values), in_one_row(valid), bands)
+    for part, correct in zip(cells.parts(), again.parts(), strict=True):
+        part[:, rows, columns] = correct[:, 0]
+    return cells
 
 
 def runs(bands: Sequence[int]) -> Iterator[tuple[slice, slice]]:

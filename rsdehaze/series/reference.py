@@ -26,7 +26,7 @@ ODD_BLUE, ODD_DARKNESS = 0.006, 0.15
 GROUND_REDDENING = (1.1, 1.6)
 # Ground laid bare since the other dates looks veiled beside them. They are no guide where red rose more than this many
 # times as much as blue, by a margin in this range, as a mean over that radius.
-BARED_REDDENING, BARED_RED, CHANGE_RADIUS_CELLS = 1.5, (0.003, 0.012), 4
+BARED_REDDENING, BARED_RED, CHANGE_RADIUS_CELLS = 1.1, (0.003, 0.012), 4
 # Dates closer than this differ about as much as dates this far apart, by the sun and the angle of view.
 MIN_DAYS = 5
 

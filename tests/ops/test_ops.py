@@ -53,3 +53,12 @@ def test_spread_is_bilinear_over_any_window(top, left, rows, columns):
     window = Window(top, left, top + rows, left + columns).intersection(Window.whole((40, 56)))
     whole = torch.nn.functional.interpolate(field[None], scale_factor=CELL, mode="bilinear")[0]
     assert torch.allclose(Spread(field).over(window), whole[:, *window.slices], atol=1e-6)
+
+
+def test_a_few_invalid_pixels_are_pooled_as_many_are():
+    image, valid = noise(3, 64, 72), torch.ones((3, 64, 72), dtype=torch.bool)
+    valid[1, 9, 20] = valid[:, 40:48, 8:16] = False
+    image[~valid] = torch.nan
+    few, ragged = pool(image, valid, [1, 2]), pool(image[..., :70], valid[..., :70], [1, 2])
+    for found, expected in zip(few.parts(), ragged.parts(), strict=True):
+        assert torch.allclose(found[..., :8], expected[..., :8], atol=1e-6)
