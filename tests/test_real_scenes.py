@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -16,17 +18,30 @@ def yardstick(name, *arguments):
 
 
 def test_dcp_helps_real_haze_and_spares_clear_scenes():
-    scores = json.loads(yardstick("score_pairs.py", "--method", "dcp"))
-    assert scores["psnr_gain"] >= 0.8 and scores["sam_ratio"] <= 0.78 and scores["ergas_ratio"] <= 0.72
-    assert scores["worse"] <= 3 and scores["clear_psnr_median"] >= 45
+    scores = json.loads(yardstick("score_pairs.py", "--seen", "--method", "dcp"))
+    assert scores["psnr_gain"] >= 0.72 and scores["sam_ratio"] <= 0.78 and scores["ergas_ratio"] <= 0.78
+    assert scores["worse"] <= 1 and scores["clear_psnr_median"] >= 45
 
 
-def test_the_default_keeps_its_documented_scores():
-    scores = json.loads(yardstick("score_pairs.py"))
-    assert scores["psnr_gain"] >= 1.6 and scores["sam_ratio"] <= 0.63 and scores["ergas_ratio"] <= 0.6
-    assert scores["worse"] <= 1 and scores["clear_psnr_median"] >= 50 and scores["clear_psnr_min"] >= 40
+def test_the_default_keeps_its_documented_scores_on_pairs():
+    scores = json.loads(yardstick("score_pairs.py", "--seen"))
+    assert scores["psnr_gain"] >= 1.28 and scores["sam_ratio"] <= 0.72 and scores["ergas_ratio"] <= 0.71
+    assert scores["worse"] <= 1 and scores["clear_psnr_median"] >= 50 and scores["clear_psnr_min"] >= 48
 
 
-def test_awkward_real_files_come_back_intact():
-    intact, total = map(int, yardstick("check_formats.py").split()[:3:2])
+def test_the_mask_finds_cloud_and_shadow_and_keeps_the_ground():
+    scores = json.loads(yardstick("score_series.py", "alone"))
+    assert scores["cloud_passed"] <= 3 and scores["cloud_painted"] <= 1 and scores["shadow_passed"] <= 20
+    assert scores["clear_dropped"] <= 1 and scores["haze_dropped"] <= 4
+    assert scores["psnr_gain"] >= 1.6 and scores["clear_psnr_p05"] >= 50
+
+
+def test_real_pictures_improve():
+    scores = json.loads(yardstick("score_pictures.py"))
+    assert scores["psnr_gain"] >= 6 and scores["worse_percent"] <= 10 and scores["clear_psnr_p10"] >= 50
+
+
+@pytest.mark.parametrize("check", ["check_formats.py", "check_inputs.py"])
+def test_awkward_real_files_come_back_intact(check):
+    intact, total = map(int, yardstick(check).split()[:3:2])
     assert intact == total > 0

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -109,6 +109,7 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool) -> Iterat
         with ExitStack() as stack:
             with unbroken():
                 folder.mkdir(exist_ok=True)
+                stack.callback(_remove_if_empty, folder)  # Windows cannot delete the lock until it is released
                 stack.enter_context(FileLock(folder / "lock", timeout=0))
                 stack.enter_context(cleaned_up(lambda: shutil.rmtree(folder, ignore_errors=True)))
             _check(target, inputs, overwrite)
@@ -121,6 +122,11 @@ def staged(target: Path, inputs: Iterable[PathOrUrl], overwrite: bool) -> Iterat
         raise TargetError(f"another job is writing {target}") from error
     except OSError as error:
         raise TargetError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _is_input(path: Path, inputs: list[Path]) -> bool:

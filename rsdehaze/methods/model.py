@@ -12,6 +12,7 @@ from rsdehaze.errors import MethodError, OptionError, RsdehazeError, one_line
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
 from rsdehaze.ops.cells import CELL, Summary
+from rsdehaze.ops.device import is_out_of_memory
 from rsdehaze.ops.filters import fill_all
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
@@ -137,6 +138,8 @@ class OwnModel(Method):
         except (RsdehazeError, MemoryError):
             raise
         except Exception as error:  # a user's code may raise anything
+            if is_out_of_memory(error):  # the device's queue tries again with fewer tiles
+                raise
             raise MethodError(
                 f"{name} failed on an input of {shape}; check --param bands, multiple and patch ({one_line(error)})"
             ) from error

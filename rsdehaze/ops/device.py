@@ -11,6 +11,8 @@ from rsdehaze.errors import OptionError
 from tiling.schedule import SharedContext
 
 Result = TypeVar("Result")
+# After this many tiles that fit, one more may run at a time.
+TILES_TO_GROW = 16
 
 
 def choose_device(name: str) -> torch.device:
@@ -60,12 +62,20 @@ def tile_settings() -> Iterator[None]:
         yield
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS has no exception of its own for it."""
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
 class DeviceQueue:
-    """The tiles that share a device at one time are its batch, which is halved whenever memory runs out."""
+    """The tiles that share a device at one time are its batch. It halves when memory runs out, and slowly grows back.
+
+    MPS takes one tile at a time, since torch aborts if several threads use it.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._running, self._most = 0, 2**16
+        self._running, self._most = 0, 2.0**16
         self._streams = threading.local()
 
     def run(self, name: str, work: Callable[[torch.device], Result]) -> Result:
@@ -73,13 +83,18 @@ class DeviceQueue:
         device = choose_device(name)
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._running < self._most)
+                self._changed.wait_for(lambda: self._running < (1 if device.type == "mps" else int(self._most)))
                 self._running += 1
-                batch, alone = self._running, self._most == 1 and self._running == 1
+                batch, alone = self._running, self._running == 1 and (self._most < 2 or device.type == "mps")
             try:
                 with tile_settings(), self._own_stream(device):
-                    return work(device)
-            except torch.OutOfMemoryError as error:
+                    result = work(device)
+                with self._changed:
+                    self._most += 1 / TILES_TO_GROW
+                return result
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if alone:
                     raise OptionError(f"one tile does not fit in the memory of {device}; lower --tile-size") from error
                 with self._changed:

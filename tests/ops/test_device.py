@@ -34,3 +34,41 @@ def test_a_tile_that_cannot_fit_alone_names_the_option():
 def test_torch_s_settings_are_put_back():
     before = torch.get_num_threads()
     assert DeviceQueue().run("cpu", lambda _: torch.get_num_threads()) == 1 and torch.get_num_threads() == before
+
+
+def most_at_once(queue, name):
+    running, seen = [], []
+
+    def work(_device):
+        running.append(1)
+        time.sleep(0.01)
+        seen.append(len(running))
+        running.pop()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: queue.run(name, work), range(12)))
+    return max(seen)
+
+
+def test_the_batch_grows_back():
+    queue, errors = DeviceQueue(), [torch.OutOfMemoryError()]
+
+    def work(_device):
+        if errors:
+            raise errors.pop()
+
+    queue.run("cpu", work)
+    assert most_at_once(queue, "cpu") == 1
+    for _ in range(40):
+        queue.run("cpu", work)
+    assert most_at_once(queue, "cpu") > 1
+
+
+def test_mps_takes_one_tile_at_a_time_and_its_memory_error_is_understood(monkeypatch):
+    def work(_device):
+        raise RuntimeError("MPS backend out of memory (MPS allocated: 8 GB)")
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert most_at_once(DeviceQueue(), "mps") == 1
+    with pytest.raises(OptionError, match="tile_size="):
+        DeviceQueue().run("mps", work)
