@@ -78,7 +78,8 @@ class Haze:
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
         lowest = (offset - black) / scale * (MIN_KEPT - 1)
-        spared = None if self.spared is None else Spread(self.spared)
+        # Asking a GPU whether there is any would cost more than it saves.
+        spared = None if self.spared is None or (self.spared.is_cpu and not self.spared.any()) else Spread(self.spared)
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)

@@ -84,26 +84,34 @@ def without_blemishes(
     """
     kept = valid
     for band, (least, greatest) in enumerate(usual):
-        plane = values[band]
-        if np.isinf(least) or (plane.min() >= least and plane.max() <= greatest):
+        if np.isinf(least):
             continue
-        if plane.dtype.kind != "f":  # so that the plane is compared in its own type
-            least, greatest = math.ceil(least), math.floor(greatest)
-        unusual = (plane < least) | (plane > greatest)
-        if valid is not None:
-            unusual &= valid[band]
-        rows, columns = np.divmod(np.flatnonzero(unusual), plane.shape[1])
-        for down, right in PROBES:
-            if not len(rows):
-                break
-            beside = (rows + down).clip(0, plane.shape[0] - 1), (columns + right).clip(0, plane.shape[1] - 1)
-            alone = ~unusual[beside] | (plane[beside] == plane[rows, columns])
-            rows, columns = rows[alone], columns[alone]
+        rows, columns = _blemishes(values[band], None if valid is None else valid[band], least, greatest)
         if len(rows):
             if kept is None or kept is valid:
                 kept = np.ones(values.shape, bool) if valid is None else valid.copy()
             kept[:, rows, columns] = False
     return kept
+
+
+def _blemishes(plane: np.ndarray, valid: np.ndarray | None, least: float, greatest: float) -> tuple[np.ndarray, ...]:
+    """Their rows and columns in one band."""
+    if plane.dtype.kind != "f":  # so that the plane is compared in its own type
+        least, greatest = math.ceil(least), math.floor(greatest)
+
+    def unusual(where: np.ndarray | tuple[np.ndarray, ...]) -> np.ndarray:
+        found = plane[where]
+        outside = (found < least) | (found > greatest)
+        return outside if valid is None else outside & valid[where]
+
+    suspects = np.flatnonzero(~((plane.min(1) >= least) & (plane.max(1) <= greatest)))
+    places, columns = np.divmod(np.flatnonzero(unusual(suspects)), plane.shape[1])
+    rows = suspects[places]
+    for down, right in PROBES:
+        beside = (rows + down).clip(0, plane.shape[0] - 1), (columns + right).clip(0, plane.shape[1] - 1)
+        alone = ~unusual(beside) | (plane[beside] == plane[rows, columns])
+        rows, columns = rows[alone], columns[alone]
+    return rows, columns
 
 
 def _flat_fill(values: np.ndarray, spectral: list[int]) -> np.ndarray | None:
