@@ -21,7 +21,7 @@ LOWER_SPREADS = 4
 UPPER_FACTOR = 25
 FENCE_PIXELS = 2**15
 # A band's usual range reaches beyond those percentiles by these shares of them, and by at least the last.
-USUAL_BELOW, USUAL_ABOVE, MIN_USUAL_MARGIN = 0.3, 0.5, 0.01
+USUAL_BELOW, USUAL_ABOVE, MIN_USUAL_MARGIN = 0.4, 0.5, 0.01
 # Far enough to leave a 60 m pixel that is repeated on a 10 m grid.
 PROBES = [(down * far, right * far) for far in (1, 6, 3) for down, right in product((-1, 0, 1), repeat=2)]
 

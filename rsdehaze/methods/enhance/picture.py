@@ -107,8 +107,9 @@ class Picture:
             image, weight = self.read(patch, strip)
             change = enhanced[:, *strip.relative_to(window).slices].clamp(0, 1).sub_(image).mul_(weight).mul_(span)
             result[:, *strip.slices] = patch.part(strip).image()
-            for band, plane in zip(self.bands, change, strict=True):
-                result[patch.spectral.index(band), *strip.slices] += plane
+            for band, plane, black in zip(self.bands, change, self.black, strict=True):
+                own = result[patch.spectral.index(band), *strip.slices]
+                own += torch.maximum(plane, (black - own).clamp_max_(0))  # not even rounding takes it below black
         return result
 
 
