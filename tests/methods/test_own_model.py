@@ -234,3 +234,12 @@ def test_a_gpu_gives_the_pixels_of_the_cpu_and_the_module_stays_where_it_was(tmp
     for model in (module, pooling_file(tmp_path / "m.onnx")):
         assert difference(*(run(source, "auto", model=model, device=name) for name in ("cuda", "cpu"))) <= 2
     assert module[0].weight.is_cpu
+
+
+def test_a_scene_a_little_wider_than_a_patch_has_no_seam():
+    values = np.full((3, 64, 68), 100, "uint8")
+    values[..., 64:] = 250
+    values[:, ::2] += 2
+    result = rsdehaze.dehaze(values, "model", model=Pooling(), param=SMALL, bands="red,green,blue")
+    change = (result.astype(float) - values).mean((0, 1))
+    assert np.ptp(change) > 3 and np.abs(np.diff(change)).max() <= 1.5

@@ -15,7 +15,7 @@ from torchmetrics.functional import image as theirs
 import rsdehaze
 from rsdehaze.evaluation.metrics import niqe
 from rsdehaze.evaluation.metrics.colour import ciede2000
-from rsdehaze.evaluation.summary import interval
+from rsdehaze.evaluation.summary import interval, summarise
 from tests.support import clear, hazy, picture, write
 
 WINDOW = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}
@@ -133,3 +133,12 @@ def test_intervals_are_students_and_repeating_a_place_does_not_narrow_them(count
     assert interval(values, places) == near(expected)
     assert interval(values * 3, places * 3) == near(expected)
     assert interval(values, ["one"] * count) == (None, None)
+
+
+def test_an_interval_stays_within_its_score_s_range():
+    rows = [
+        {"place": place, "clear": place, "haze": "thin", "psnr": 20, "ssim": ssim}
+        for place, ssim in (("a", 0.5), ("b", 0.9))
+    ]
+    summary = summarise({"input": rows}, ["psnr", "ssim"], {})[0]
+    assert (summary["ssim_low"], summary["ssim_high"]) == (-1, 1)

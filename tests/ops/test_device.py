@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+import rsdehaze
 from rsdehaze.errors import OptionError
 from rsdehaze.ops.device import DeviceQueue
+from tests.support import NAMES, hazy
 
 
 def test_the_batch_shrinks_until_it_fits_and_every_tile_is_done():
@@ -72,3 +74,15 @@ def test_mps_takes_one_tile_at_a_time_and_its_memory_error_is_understood(monkeyp
     assert most_at_once(DeviceQueue(), "mps") == 1
     with pytest.raises(OptionError, match="tile_size="):
         DeviceQueue().run("mps", work)
+
+
+def test_the_caller_s_precision_and_default_type_change_nothing_and_stay():
+    values = hazy()
+    expected = rsdehaze.dehaze(values, bands=NAMES)
+    torch.backends.cudnn.conv.fp32_precision = "tf32"  # its default
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert (rsdehaze.dehaze(values, bands=NAMES) == expected).all()
+        assert (torch.get_default_dtype(), torch.backends.cudnn.conv.fp32_precision) == (torch.float64, "tf32")
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -211,3 +211,8 @@ def test_a_dataset_uses_its_dates_too():
     data = cube(ground(1), faint(), ground(2))
     result = rsdehaze.dehaze(data.to_dataset("band").chunk(time=1), level="sr")
     assert isinstance(result, xr.Dataset) and difference(result.B02.values[1], middle(faint())[0]) <= 2
+
+
+def test_advice_names_the_dates_that_it_is_for():
+    with pytest.warns(UserWarning, match="^2024-05-06: .*offset"):
+        rsdehaze.dehaze(cube(ground(), ground() + 1000), level="sr")

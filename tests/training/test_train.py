@@ -103,3 +103,13 @@ def test_a_training_that_diverges_keeps_the_old_weights(scenes, tmp_path):
     with pytest.raises(OptionError, match="diverged"):
         rsdehaze.train(scenes, target, fine_tune=True, learning_rate=0.9, overwrite=True, **QUICK | {"steps": 12})
     assert target.read_text() == "good"
+
+
+def test_training_shows_progress_and_ctrl_c_leaves_a_checkpoint(scenes, tmp_path):
+    def progress(done, total):
+        if (done, total) == (2, 50):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rsdehaze.train(scenes, tmp_path / "w.safetensors", fine_tune=True, progress=progress, **QUICK | {"steps": 50})
+    assert list(tmp_path.glob("*.checkpoint")) and not (tmp_path / "w.safetensors").exists()
