@@ -23,6 +23,8 @@ HALO = CELL * (2 * LEVEL_RADIUS + 2 * RANK_RADIUS + 4)
 BETTER_BY = 0.03
 # Across a seam between scenes of one date, a step of fewer standard errors than this is the ground's own.
 SIGNIFICANT = (3, 5)
+# Two scenes that differ by more than this, plus this share of the darker, show different things there, such as surf.
+LEVEL_SPREAD = (0.025, 0.2)
 
 
 @dataclass
@@ -128,7 +130,10 @@ class Composite:
                 own = own * smoothstep(errors, *SIGNIFICANT)
             across = change + own
         weight = our_weight * their_weight * (0.02 + near) * (theirs - ours).isfinite()
-        total, count = _tent(torch.stack([(theirs - ours).nan_to_num() * weight, weight]))
+        difference = (theirs - ours).nan_to_num()
+        usual = LEVEL_SPREAD[0] + LEVEL_SPREAD[1] * torch.minimum(ours, theirs).nan_to_num().clamp_min(0)
+        weight = weight / (1 + (difference / usual).amax(0) ** 4 + (difference / usual).amin(0) ** 4)
+        total, count = _tent(torch.stack([difference * weight, weight]))
         return (total + 1e-3 * across) / (count + 1e-3)
 
 
