@@ -17,6 +17,7 @@ from rsdehaze.io.staging import beside, geotiff_path, staged
 from rsdehaze.keywords import public
 from rsdehaze.methods.fitted import Fitted, with_provenance
 from rsdehaze.methods.registry import choose_method
+from rsdehaze.networks.physnet import ALIGN_CELLS
 from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.device import device_queue, float32_maths
 from rsdehaze.ops.encode import limits_of
@@ -44,7 +45,7 @@ from tiling.schedule import default_workers, stream
 TILE_PX = 1024
 SOURCE_SUFFIX = ".source.tif"
 # The network's cells must lie alike in every window.
-ALIGN = 4 * CELL
+ALIGN = ALIGN_CELLS * CELL
 
 
 @public

@@ -22,6 +22,10 @@ from rsdehaze.scene.header import Header
 from rsdehaze.scene.validity import FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW
 from rsdehaze.series.reference import guidance
 
+# Corrections smaller than this, in reflectance, are within the network's own error, and fade to none.
+NEGLIGIBLE = (0.003, 0.007)
+# Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
+GLARE = (0.36, 0.5)
 TYPICAL_CONTRAST = 0.02
 SHADOW_RADIUS_CELLS = 3
 GLARE_RADIUS_CELLS = 10
@@ -37,8 +41,6 @@ VEIL_EXPONENT, VEIL_AIRLIGHT = 1.3, 0.28
 class Caution:
     """The rules that hold a network back. Each pair is a range over which a rule comes into force."""
 
-    negligible: tuple[float, float] = (0.003, 0.007)
-    """Corrections smaller than this, in reflectance, are within the network's own error, and fade to none."""
     cloud_odds: float = 1.2
     shadow_odds: float = 1.3
     """Added to the log odds, since cloud or shadow that is missed costs more than ground that is dropped."""
@@ -51,12 +53,18 @@ class Caution:
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
     picture_odds: tuple[float, float] = (3.5, 3.5)
     """The same for pictures, at each end of `PICTURE_SHADOWS`."""
-    glare: tuple[float, float] = (0.36, 0.5)
-    """Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone."""
 
 
 # For weights that were never shown real cloud, shadow or other dates, as all those of format 1.
-HAZE_ONLY = Caution((0.003, 0.007), 0, -20, (0.5, 0.85), 2, 1, 2.0, (2.5, -1.0), (0.36, 0.5))
+HAZE_ONLY = Caution(
+    cloud_odds=0,
+    shadow_odds=-20,
+    hidden=(0.5, 0.85),
+    margin_cells=2,
+    fade_cells=1,
+    counts_odds=2.0,
+    picture_odds=(2.5, -1.0),
+)
 
 
 def why_unsupported(bands: BandSet) -> str | None:
@@ -193,7 +201,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     )
     size = (((gain - 1) * cells.mean + bias).abs() / unit + (gain - 1) * TYPICAL_CONTRAST).amax(0, keepdim=True)
     ground = _ground_shows(context, patch, haze, cells)
-    factor = smoothstep(size, *context.caution.negligible) * ground
+    factor = smoothstep(size, *NEGLIGIBLE) * ground
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]
@@ -231,7 +239,7 @@ def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> 
         return shows
     shortest = cells.select([context.shortest])
     brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))
-    return shows * (1 - smoothstep(brightness, *caution.glare))
+    return shows * (1 - smoothstep(brightness, *GLARE))
 
 
 def _with_veil(context: _Context, patch: Patch, haze: Haze, where: Tensor) -> Haze:
