@@ -1,8 +1,11 @@
 """The functions that dehaze files and arrays. Each imports what it needs when it is called."""
 
+# So that `inspect.signature` works without importing xarray.
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.find import scenes_among
@@ -28,8 +31,6 @@ from rsdehaze.series.dates import announce, at_level, common_level, dated, requi
 
 if TYPE_CHECKING:
     import xarray as xr
-
-Data = TypeVar("Data")
 
 
 @public
@@ -129,7 +130,7 @@ def open_scene(
     aoi: Any = None,
     aoi_crs: Any = None,
     tile_size: int | None = None,
-) -> "xr.DataArray":
+) -> xr.DataArray:
     """Open a file or a product as a lazy array of its stored values.
 
     Args:
@@ -167,7 +168,7 @@ def open_series(
     aoi: Any = None,
     aoi_crs: Any = None,
     tile_size: int | None = None,
-) -> "xr.DataArray":
+) -> xr.DataArray:
     """Open the dates of a place as one lazy cube. Only a sample of each is read, to settle its scaling.
 
     Args:
@@ -200,7 +201,7 @@ def open_series(
 
 
 @public
-def dehaze(
+def dehaze[Data](
     data: Data,
     method: str = "auto",
     *,
@@ -258,7 +259,7 @@ def estimate_haze(
     tile_size: int | None = None,
     device: str = "auto",
     workers: int | None = None,
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Map the haze that `dehaze` would remove.
 
     Args:
@@ -277,7 +278,7 @@ def estimate_haze(
 
 
 @public
-def composite(
+def composite[Data](
     data: Data,
     *,
     strength: float = 1.0,

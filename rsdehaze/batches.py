@@ -66,14 +66,14 @@ class ResumeRecord:
     """The release that made the output. Only 0.1.0 wrote format 1, which does not say."""
 
     @classmethod
-    def load(cls, target: Path) -> "ResumeRecord | None":
+    def load(cls, target: Path) -> ResumeRecord | None:
         """None if there is none, or the file at `target` is no longer the one that it was written for."""
         try:
             record, status = cls(**json.loads(_path(target).read_bytes())), target.stat()
             same = status.st_size == record.size and (
                 status.st_mtime_ns == record.modified_ns or _digest(target) == record.sha256
             )
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return None
         return record if same and record.format_version <= FORMAT_VERSION else None
 
@@ -263,7 +263,7 @@ def batch(
 class _Series:
     """The dates of a batch. A scene that cannot be read or dated guides no other, and fails in its turn."""
 
-    def __init__(self, sources: list[str], read: ReadOptions, how: MethodOptions, cache: "GuideCache") -> None:
+    def __init__(self, sources: list[str], read: ReadOptions, how: MethodOptions, cache: GuideCache) -> None:
         self.cache, self._read, self._how = cache, read, how
         self.times: dict[str, datetime] = {}
         self._headers: dict[str, Header] = {}

@@ -3,12 +3,8 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from rsdehaze.errors import OptionError
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 MEANINGS = {
     "method": "The name of a method, from `rsdehaze methods`. `auto` chooses one that suits the bands.",
@@ -50,7 +46,7 @@ class UnknownKeyword(OptionError, TypeError):
     """A function was given a keyword that does not apply to it."""
 
 
-def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def public[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Add the shared keywords to the `Args:` of a function's docstring, and refuse others with an `OptionError`."""
     names, text = list(inspect.signature(function).parameters), inspect.getdoc(function) or ""
     shared = "".join(

@@ -44,7 +44,7 @@ def run_file(
     compute: ComputeOptions,
     progress: Progress | None = None,
     finish: Callable[[Path, Report], None] | None = None,
-    cache: "GuideCache | None" = None,
+    cache: GuideCache | None = None,
 ) -> Report:
     """Dehaze a file into a file. `finish(draft, report)` is called just before the outputs move into place."""
     started = time.perf_counter()
@@ -145,11 +145,11 @@ def run_file(
 
 
 def run_tile(
-    fitted: "Fitted",
-    parts: Sequence[Callable[["Restored"], Any]],
+    fitted: Fitted,
+    parts: Sequence[Callable[[Restored], Any]],
     device: str,
     core: Window,
-    area: "Area | None" = None,
+    area: Area | None = None,
 ) -> list[Any]:
     """The task for one tile of a file or an array: read it with its halo, restore it, and make each sink's part."""
     from rsdehaze.ops.device import device_queue
@@ -168,7 +168,7 @@ def run_tile(
     return device_queue.run(device, work)
 
 
-def area_of_interest(aoi: Any, aoi_crs: Any, header: Header) -> "Area | None":
+def area_of_interest(aoi: Any, aoi_crs: Any, header: Header) -> Area | None:
     """The area in the scene's pixels, if one is given. shapely is loaded only then."""
     if aoi is None and aoi_crs is not None:
         raise OptionError("--aoi-crs does not apply without --aoi")

@@ -42,7 +42,7 @@ class Sink:
 
 @contextmanager
 def file_sinks(
-    fitted: Fitted, area: "Area | None", draft: Path, layout: Layout, options: WriteOptions, threads: int
+    fitted: Fitted, area: Area | None, draft: Path, layout: Layout, options: WriteOptions, threads: int
 ) -> Iterator[list[Sink]]:
     """The files of a run, which are finished on leaving."""
     scene, sinks = fitted.scene, []

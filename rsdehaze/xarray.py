@@ -34,7 +34,7 @@ class HazeAccessor:
         self.estimate = update_wrapper(partial(estimate_haze, data), estimate_haze, ["__doc__"], [])
         del self.dehaze.__wrapped__, self.estimate.__wrapped__  # so that help() shows them without `data`
 
-    def plot(self, method: str = "auto", date: int = 0, **options: Any) -> "Figure":
+    def plot(self, method: str = "auto", date: int = 0, **options: Any) -> Figure:
         """Show the scene before and after, and its haze, from a copy of at most 800 pixels a side.
 
         Args:

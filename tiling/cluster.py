@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
-from tiling.schedule import Item, Result
 
 PATIENCE_S = 30
 
@@ -21,7 +20,7 @@ def active_client() -> Any:
         return None
 
 
-def stream_on(
+def stream_on[Item, Result](
     client: Any,
     function: Callable[[Item], Result],
     items: Sequence[Item],

@@ -17,7 +17,7 @@ class Window(NamedTuple):
     right: int
 
     @classmethod
-    def whole(cls, shape: Shape) -> "Window":
+    def whole(cls, shape: Shape) -> Window:
         return cls(0, 0, *shape)
 
     @property
@@ -36,20 +36,20 @@ class Window(NamedTuple):
     def ranges(self) -> tuple[Shape, Shape]:
         return (self.top, self.bottom), (self.left, self.right)
 
-    def moved(self, down: int, across: int) -> "Window":
+    def moved(self, down: int, across: int) -> Window:
         return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
 
-    def relative_to(self, outer: "Window") -> "Window":
+    def relative_to(self, outer: Window) -> Window:
         return self.moved(-outer.top, -outer.left)
 
-    def intersection(self, other: "Window") -> "Window":
+    def intersection(self, other: Window) -> Window:
         top, left = max(self.top, other.top), max(self.left, other.left)
         return Window(top, left, max(top, min(self.bottom, other.bottom)), max(left, min(self.right, other.right)))
 
-    def grown(self, margin: int) -> "Window":
+    def grown(self, margin: int) -> Window:
         return Window(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
-    def snapped(self, step: Shape) -> "Window":
+    def snapped(self, step: Shape) -> Window:
         """The smallest window around this one whose edges lie on multiples of `step`."""
         rows, columns = step
         return Window(
@@ -68,7 +68,7 @@ class Tile:
     padded: Window
 
     @classmethod
-    def around(cls, core: Window, shape: Shape, halo: int = 0, align: int = 1) -> "Tile":
+    def around(cls, core: Window, shape: Shape, halo: int = 0, align: int = 1) -> Tile:
         """Pad by at least `halo`, out to multiples of `align` from the scene's origin, stopping at its edges."""
         return cls(core, core.grown(halo).snapped((align, align)).intersection(Window.whole(shape)))
 

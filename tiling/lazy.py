@@ -55,7 +55,7 @@ class Graph:
         whole = [(0, length) for length in array.shape[len(index) : -2]]
         spans = [*((place, place + 1) for place in index), *whole, *window.ranges]
         keys, places = [], []
-        for pieces in product(*map(_touched, array.chunks, spans)):
+        for pieces in product(*map(_touched, array.chunks, spans, strict=True)):
             keys.append((array.name, *(number for number, _, _ in pieces)))
             places.append(tuple(zip(*(slices for _, *slices in pieces), strict=True)))
         shape = [stop - start for start, stop in spans]

@@ -12,10 +12,10 @@ class Sums:
     totals: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, **totals: np.typing.ArrayLike) -> "Sums":
+    def of(cls, **totals: np.typing.ArrayLike) -> Sums:
         return cls({name: np.asarray(total, "float64") for name, total in totals.items()})
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums({name: self[name] + other[name] for name in self.totals | other.totals})
 
     def __getitem__(self, name: str) -> np.ndarray:

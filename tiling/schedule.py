@@ -7,10 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 # Beyond this, the single writer is the limit and more workers only hold more tiles.
 MAX_DEFAULT_WORKERS = 16
@@ -21,7 +18,7 @@ def default_workers() -> int:
     return min(cores or 1, MAX_DEFAULT_WORKERS)
 
 
-def stream(
+def stream[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     consume: Callable[[Item, Result], None],

@@ -50,7 +50,7 @@ def batch(sources: tuple[str, ...], out_dir: str, quiet: bool, verbose: bool, **
     """
     from rsdehaze.batches import SUMMARY
 
-    def show(outcome: "Outcome") -> None:
+    def show(outcome: Outcome) -> None:
         if outcome.status == "failed":
             subject = "" if outcome.source in outcome.message else f"{outcome.source}: "
             click.echo(f"Error: {subject}{outcome.message}", err=True)

@@ -122,7 +122,7 @@ class BenchmarkPair:
     @contextmanager
     def open(
         cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, read: ReadOptions, compute: ComputeOptions
-    ) -> Iterator["BenchmarkPair"]:
+    ) -> Iterator[BenchmarkPair]:
         with open_file(pair.hazy, read) as hazy, open_beside(pair.clear, hazy) as clear:
             hazy = in_score_units(hazy, compute.workers)
             clear = like(clear.survey(compute.workers)[0], hazy)

@@ -40,7 +40,7 @@ class _Layer:
     crs: CRS | None
 
     @classmethod
-    def read(cls, source: GeoJson, role: str) -> "_Layer":
+    def read(cls, source: GeoJson, role: str) -> _Layer:
         features = read_features(source)
         name, shapes = f"{source_name(source)} ({role})", np.array(features.geometries, object)
         kinds = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
@@ -133,7 +133,7 @@ def detections(
 def _number(value: Any) -> float:
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.nan
 
 

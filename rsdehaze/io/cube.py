@@ -71,7 +71,7 @@ class Cube:
     valid: xr.DataArray | None = None
 
     @classmethod
-    def of(cls, data: Any, options: ReadOptions) -> "Cube":
+    def of(cls, data: Any, options: ReadOptions) -> Cube:
         if isinstance(data, xr.Dataset):
             return _of_dataset(data, options)
         if isinstance(data, xr.DataArray):

@@ -54,7 +54,7 @@ class Layout:
     @classmethod
     def for_path(
         cls, path: Path, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool
-    ) -> "Layout":
+    ) -> Layout:
         """For a GeoTIFF, or for the PNG or JPEG that the suffix of `path` asks for."""
         driver = PICTURE_DRIVERS.get(path.suffix.lower())
         if driver is None:
@@ -78,7 +78,7 @@ class Layout:
         )
 
     @classmethod
-    def choose(cls, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool = False) -> "Layout":
+    def choose(cls, header: Header, tile_size: int, co: Mapping[str, Any], threads: int, cog: bool = False) -> Layout:
         kept = _kept_codec(header)
         codec = str(co.get("compress") or ("DEFLATE" if cog and kept in ("NONE", "PACKBITS") else kept)).upper()
         if codec not in CODECS:

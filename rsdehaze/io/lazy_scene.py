@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 SERIES_CHUNK_PX = 1024
 
 
-def lazy_scene(scene: Scene, area: "Area | None", tile_size: int | None, token: str) -> xr.DataArray:
+def lazy_scene(scene: Scene, area: Area | None, tile_size: int | None, token: str) -> xr.DataArray:
     """The scene's stored values as (band, y, x), cut to `area`. `token` names its dask tasks."""
     header, bands = area.cropped(scene.header) if area else scene.header, scene.bands.bands
     size = (tile_size or default_tile_size(header, coarse=True),) * 2
@@ -52,7 +52,7 @@ def lazy_scene(scene: Scene, area: "Area | None", tile_size: int | None, token: 
     return georeferenced(_with_radiometry(array, scene), header)
 
 
-def lazy_series(scenes: list[Scene], area: "Area | None", tile_size: int | None, token: str) -> xr.DataArray:
+def lazy_series(scenes: list[Scene], area: Area | None, tile_size: int | None, token: str) -> xr.DataArray:
     """Surveyed scenes as (time, band, y, x): float32 on the first one's grid, in the bands that they all have."""
     first, radiometry = scenes[0], scenes[0].radiometry
     shared = [first.bands.shared_with(scene.bands, scene.name) for scene in scenes]
@@ -83,7 +83,7 @@ def lazy_series(scenes: list[Scene], area: "Area | None", tile_size: int | None,
     )
 
 
-def _date(dates: list[Scene], area: "Area | None", index: Index, window: Window) -> np.ndarray:
+def _date(dates: list[Scene], area: Area | None, index: Index, window: Window) -> np.ndarray:
     window, inside = _in_scene(area, window)
     with dates[index[0]] as scene:  # closed each time, or a thousand dates would keep a thousand files open
         image = scene.image(window)
@@ -132,7 +132,7 @@ def _with_radiometry(array: xr.DataArray, scene: Scene) -> xr.DataArray:
     return array
 
 
-def _in_scene(area: "Area | None", window: Window) -> tuple[Window, np.ndarray | None]:
+def _in_scene(area: Area | None, window: Window) -> tuple[Window, np.ndarray | None]:
     """A window of the cropped array as one of the scene, and its pixels inside the area."""
     if area is None:
         return window, None
@@ -140,18 +140,18 @@ def _in_scene(area: "Area | None", window: Window) -> tuple[Window, np.ndarray |
     return window, area.inside(window)
 
 
-def _values(scene: Scene, area: "Area | None", _index: Index, window: Window) -> np.ndarray:
+def _values(scene: Scene, area: Area | None, _index: Index, window: Window) -> np.ndarray:
     window, inside = _in_scene(area, window)
     return clipped(scene.source.read(window)[0], None, inside, scene.header)[0]
 
 
-def _valid(scene: Scene, area: "Area | None", _index: Index, window: Window) -> np.ndarray:
+def _valid(scene: Scene, area: Area | None, _index: Index, window: Window) -> np.ndarray:
     window, inside = _in_scene(area, window)
     own = scene.source.read(window)[1] if scene.header.has_mask else None
     masks = without_excluded(own, scene.outside_flags(window))[0], inside
     return np.logical_and.reduce([np.ones(window.shape, bool), *(mask for mask in masks if mask is not None)])
 
 
-def _flags(scene: Scene, area: "Area | None", _index: Index, window: Window) -> np.ndarray:
+def _flags(scene: Scene, area: Area | None, _index: Index, window: Window) -> np.ndarray:
     """Less the flag that excludes, which is the coordinate `valid`."""
     return np.bitwise_or.reduce(scene.outside_flags(_in_scene(area, window)[0])) & ~np.uint8(FLAG_EXCLUDED)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -86,7 +86,6 @@ _REMOTE = {
         "GDAL_HTTP_RETRY_DELAY": "1",
     }.items()
 }
-Result = TypeVar("Result")
 SMALLEST_CHUNK = 256
 STRIP_CHUNK_ROWS = 64
 # JPEG 2000 costs more to decode than to dehaze. A row of tiles with its halos touches three rows of its blocks, two
@@ -145,7 +144,7 @@ class Raster:
     def _read_mask(self, window: Window) -> np.ndarray:
         return self._with_retries(lambda dataset: dataset.read_masks([1], window=window.ranges))
 
-    def _with_retries(self, read: Callable[[rasterio.DatasetReader], Result]) -> Result:
+    def _with_retries[Result](self, read: Callable[[rasterio.DatasetReader], Result]) -> Result:
         """GDAL tries again after an HTTP error, but not after a response that was cut short, which it even keeps."""
         try:
             with self._dataset() as dataset:

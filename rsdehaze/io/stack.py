@@ -83,7 +83,7 @@ class Sampling:
     columns: _Axis
 
     @classmethod
-    def between(cls, source: Grid, grid: Grid) -> "Sampling":
+    def between(cls, source: Grid, grid: Grid) -> Sampling:
         across, _, left, _, down, top = grid.within(source)[:6]
         return cls(_Axis(top, down, source.shape[0]), _Axis(left, across, source.shape[1]))
 

@@ -48,7 +48,7 @@ class Patch:
     @classmethod
     def of(
         cls, block: Block, radiometry: Radiometry, device: torch.device = CPU, guides: Sequence[Scene] = ()
-    ) -> "Patch":
+    ) -> Patch:
         valid = None if block.valid is None else to_device(block.valid, device)
         guide = to_device(guides[0].image(block.window), device) if guides else None
         trusted = valid if block.trusted is None or block.trusted is block.valid else to_device(block.trusted, device)
@@ -64,13 +64,13 @@ class Patch:
         """All of the patch, counted from its own corner."""
         return Window.whole(self.window.shape)
 
-    def part(self, window: Window) -> "Patch":
+    def part(self, window: Window) -> Patch:
         """A view of `window`, which is counted from this patch's corner."""
         valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
         place = window.moved(self.window.top, self.window.left)
         return Patch(place, self.values[:, *window.slices], valid, self.radiometry, guide)
 
-    def stripwise(self, function: Callable[["Patch"], Tensor]) -> Tensor:
+    def stripwise(self, function: Callable[[Patch], Tensor]) -> Tensor:
         """`function(self)` for a function of single pixels, whose temporaries then stay small."""
         parts = strips(len(self.values), self.whole, self.values.device)
         return torch.cat([function(self.part(strip)) for strip in parts], 1)
@@ -197,7 +197,7 @@ class Method:
         raise MethodError(f"{type(self).__name__} does not implement prepare()")
 
     @classmethod
-    def configured(cls, name: str, given: Mapping[str, Any]) -> "Method":
+    def configured(cls, name: str, given: Mapping[str, Any]) -> Method:
         known = {item.name: item for item in fields(cls)}
         values = {}
         for key, value in given.items():
@@ -213,7 +213,7 @@ class Method:
                     if kind is str
                     else low <= parsed <= high and kind(parsed) == parsed
                 )
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 fits = False
             if not fits:
                 wanted = (

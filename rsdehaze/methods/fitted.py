@@ -48,7 +48,7 @@ class Restored:
     inside: np.ndarray | None = None
     """The pixels within the area of interest, unless all are."""
 
-    def only(self, inside: np.ndarray | None) -> "Restored":
+    def only(self, inside: np.ndarray | None) -> Restored:
         """With the pixels outside an area marked invalid, so that layers and the report leave them out."""
         if inside is None:
             return self
@@ -69,7 +69,7 @@ class Fitted:
     guides: Sequence[Scene] = ()
     haze_estimator: Restorer | None = None
     """Maps the haze for the report, when the method itself does not."""
-    neighbours: Sequence["Neighbour"] = ()
+    neighbours: Sequence[Neighbour] = ()
 
     @classmethod
     def of(
@@ -80,7 +80,7 @@ class Fitted:
         options: MethodOptions,
         guides: Sequence[Scene] = (),
         with_haze: bool = False,
-    ) -> "Fitted":
+    ) -> Fitted:
         """Fit `method` to a surveyed scene. `guides` are on its grid, and `with_haze` asks for a map of the haze."""
         if not sample:
             return cls(scene, method, options, Restorer(Patch.image))
@@ -133,7 +133,7 @@ class Fitted:
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)
         return Restored(tile, block, patch, values, haze)
 
-    def _fill(self, haze: Haze, others: list[tuple["Neighbour", Evidence]], tile: Tile, device: torch.device) -> Any:
+    def _fill(self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device) -> Any:
         sources = []
         for other, evidence in others:
             scene = other.fitted.scene

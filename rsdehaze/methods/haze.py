@@ -38,7 +38,7 @@ class Haze:
     spared: Tensor | None = None
     """1 in cells of which no pixel may change. The correction of the cells around them fades out before their edge."""
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Haze":
+    def map(self, function: Callable[[Tensor], Tensor]) -> Haze:
         """With `function` applied to each field."""
         return replace(self, **{name: function(field) for name, field in vars(self).items() if field is not None})
 
@@ -64,7 +64,7 @@ class Haze:
         # Cloud that is only partly filled is still cloud.
         return classes if self.filled is None else classes.masked_fill(self.filled > 0.99 * (classes >= CLOUD), FILLED)
 
-    def scaled(self, factor: Tensor | float) -> "Haze":
+    def scaled(self, factor: Tensor | float) -> Haze:
         """The haze whose removal changes each pixel `factor` times as much. At 0, t is exactly 1 and L is 0."""
         transmission = 1 / (1 + factor * (1 / self.transmission - 1))
         path_radiance = factor * self.path_radiance / self.transmission * transmission

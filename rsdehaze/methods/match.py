@@ -39,7 +39,7 @@ class _Pair:
     alike: Tensor
 
     @classmethod
-    def of(cls, patch: Patch) -> "_Pair":
+    def of(cls, patch: Patch) -> _Pair:
         parts = []
         for strip in strips(len(patch.spectral), patch.whole, patch.values.device):
             part = patch.part(strip)

@@ -135,7 +135,7 @@ class OwnModel(Method):
         name, shape = fitted.name, tuple(given.shape)
         try:
             outputs = fitted.model(given)
-        except (RsdehazeError, MemoryError):
+        except RsdehazeError, MemoryError:
             raise
         except Exception as error:  # a user's code may raise anything
             if is_out_of_memory(error):  # the device's queue tries again with fewer tiles

@@ -22,7 +22,7 @@ ONNX_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(
 _opening = threading.Lock()
 
 
-def open_model(model: Any, bands: int) -> "OnnxModel | TorchModel":
+def open_model(model: Any, bands: int) -> OnnxModel | TorchModel:
     """`model` is called with (1, `bands`, rows, columns) tensors and returns a list of its outputs."""
     if isinstance(model, nn.Module):
         return TorchModel(model)
@@ -43,7 +43,7 @@ class OnnxModel:
     channels_last: bool
 
     @classmethod
-    def open(cls, path: Path, bands: int) -> "OnnxModel":
+    def open(cls, path: Path, bands: int) -> OnnxModel:
         path, digest = path.absolute(), hashlib.sha256()
         try:
             # Exporters keep large weights beside the graph, in NAME.onnx.data or NAME.onnx_data.

@@ -43,14 +43,14 @@ class Weights:
     content: bytes = field(repr=False)
 
     @classmethod
-    def open(cls, architecture: str, path: PathOrUrl | None = None) -> "Weights":
+    def open(cls, architecture: str, path: PathOrUrl | None = None) -> Weights:
         """A file's weights, or the shipped ones."""
         path = Path(path or Path(__file__).with_name(f"{architecture}.safetensors"))
         return cls._read(architecture, path, str(identity(path)))
 
     @classmethod
     @lru_cache(_MAX_KEPT)
-    def _read(cls, architecture: str, path: Path, _stamp: str) -> "Weights":
+    def _read(cls, architecture: str, path: Path, _stamp: str) -> Weights:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise MethodError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that weights may take")

@@ -29,13 +29,13 @@ class Cells:
     def parts(self) -> tuple[Tensor, ...]:
         return self.minimum, self.mean, self.deviation, self.weight, self.roughness
 
-    def rescaled(self, scale: Tensor, offset: Tensor) -> "Cells":
+    def rescaled(self, scale: Tensor, offset: Tensor) -> Cells:
         """The cells of `pixels * scale + offset`, for a positive scale."""
         offset = offset * (self.weight > 0)
         minimum, mean = self.minimum * scale + offset, self.mean * scale + offset
         return Cells(minimum, mean, self.deviation * scale, self.weight, self.roughness * scale)
 
-    def select(self, bands: Sequence[int]) -> "Cells":
+    def select(self, bands: Sequence[int]) -> Cells:
         return Cells(*(part[..., list(bands), :, :] for part in self.parts()))
 
 
@@ -207,7 +207,7 @@ class Summary:
     contrast: Tensor
 
     @classmethod
-    def of(cls, cells: Cells) -> "Summary":
+    def of(cls, cells: Cells) -> Summary:
         minimum, mean, deviation, weight = (part.flatten(-2) for part in cells.parts()[:4])
         known = weight > 0
         facts = [
@@ -220,7 +220,7 @@ class Summary:
     def parts(self) -> tuple[Tensor, ...]:
         return self.darkest, self.dark, self.typical, self.bright, self.contrast
 
-    def rescaled(self, scale: Tensor, offset: Tensor) -> "Summary":
+    def rescaled(self, scale: Tensor, offset: Tensor) -> Summary:
         darkest, dark, typical, bright = (part * scale + offset for part in self.parts()[:4])
         return Summary(darkest, dark, typical, bright, self.contrast * scale)
 

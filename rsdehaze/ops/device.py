@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from rsdehaze.errors import OptionError
 from tiling.schedule import SharedContext
 
-Result = TypeVar("Result")
 # After this many tiles that fit, one more may run at a time.
 TILES_TO_GROW = 16
 
@@ -78,7 +77,7 @@ class DeviceQueue:
         self._running, self._most = 0, 2.0**16
         self._streams = threading.local()
 
-    def run(self, name: str, work: Callable[[torch.device], Result]) -> Result:
+    def run[Result](self, name: str, work: Callable[[torch.device], Result]) -> Result:
         """`work` must bring its results back to the host, and may be called again."""
         device = choose_device(name)
         while True:
@@ -105,7 +104,7 @@ class DeviceQueue:
                     self._changed.notify_all()
             torch.cuda.empty_cache()
 
-    def _own_stream(self, device: torch.device) -> "torch.cuda.StreamContext | nullcontext[None]":
+    def _own_stream(self, device: torch.device) -> torch.cuda.StreamContext | nullcontext[None]:
         """With a stream for each thread, one tile's transfers overlap another's compute."""
         if device.type != "cuda":
             return nullcontext()

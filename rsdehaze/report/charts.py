@@ -37,7 +37,7 @@ class _Axis:
     end: int
 
     @classmethod
-    def spanning(cls, low: float, high: float, start: int, end: int) -> "_Axis":
+    def spanning(cls, low: float, high: float, start: int, end: int) -> _Axis:
         low, high = float(low), float(high)
         margin = 0 if high - low > 1e-6 * abs(high) else abs(high) / 10 or 1
         return cls(low - margin, high + margin, start, end)

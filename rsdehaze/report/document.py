@@ -30,7 +30,7 @@ class Report(Mapping[str, Any]):
     preview: Preview | None = field(default=None)
 
     @classmethod
-    def load(cls, path: PathOrUrl) -> "Report":
+    def load(cls, path: PathOrUrl) -> Report:
         try:
             data = json.loads(Path(path).read_bytes())
             newer = data["format_version"] > FORMAT_VERSION

@@ -55,7 +55,7 @@ class Recorder:
     """The method whose estimate of the haze is reported."""
 
     @classmethod
-    def of(cls, fitted: Fitted, region: Window, reference: Scene | None, pictures: bool) -> "Recorder":
+    def of(cls, fitted: Fitted, region: Window, reference: Scene | None, pictures: bool) -> Recorder:
         bands = fitted.scene.bands
         return cls(
             [bands.bands[index].name for index in bands.having("spectral")],

@@ -110,7 +110,7 @@ class Stretch:
     gamma: float
 
     @classmethod
-    def fit(cls, preview: Preview, scene: Mapping[str, Any]) -> "Stretch":
+    def fit(cls, preview: Preview, scene: Mapping[str, Any]) -> Stretch:
         bands = [band if preview.bands is None else preview.bands.index(band) for band in colour_bands(scene)]
         values = np.hstack([thinned(image, STRETCH_PIXELS)[bands] for image in (preview.before, preview.after)])
         valid = np.isfinite(values).all(0)

@@ -54,7 +54,7 @@ class View:
     """Where the pixels lie in the padded window."""
 
     @classmethod
-    def of(cls, restored: Restored, window: Window, lattice: Lattice, bands: Sequence[int] | None = None) -> "View":
+    def of(cls, restored: Restored, window: Window, lattice: Lattice, bands: Sequence[int] | None = None) -> View:
         """`bands` count within the spectral bands."""
         patch, tile, spectral = restored.patch, restored.tile, restored.patch.spectral
         chosen = spectral if bands is None else [spectral[band] for band in bands]
@@ -118,7 +118,7 @@ class Sketcher:
     angle_lattice: Lattice
 
     @classmethod
-    def of(cls, radiometry: Radiometry, region: Window) -> "Sketcher":
+    def of(cls, radiometry: Radiometry, region: Window) -> Sketcher:
         bands, spectral = shown_bands(radiometry.describe()), radiometry.bands.having("spectral")
         angle_step = preview_step(region.shape, len(spectral), ANGLE_SIDE, ANGLE_VALUES)
         return cls(bands, Lattice(region, preview_step(region.shape, len(bands))), Lattice(region, angle_step))

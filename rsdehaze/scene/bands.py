@@ -71,7 +71,7 @@ class BandSet:
     def having(self, *roles: Role) -> list[int]:
         return [index for index, band in enumerate(self.bands) if band.role in roles]
 
-    def subset(self, indexes: Sequence[int]) -> "BandSet":
+    def subset(self, indexes: Sequence[int]) -> BandSet:
         empty = frozenset(place for place, index in enumerate(indexes) if index in self.empty)
         return replace(self, bands=tuple(self.bands[index] for index in indexes), empty=empty)
 
@@ -117,14 +117,14 @@ class BandSet:
             chosen += found
         return chosen
 
-    def matches_in(self, other: "BandSet", other_name: str) -> list[int]:
+    def matches_in(self, other: BandSet, other_name: str) -> list[int]:
         """The other scene's band for each of these spectral ones."""
         found = self.shared_with(other, other_name)
         if missing := [self.bands[index].name for index in self.having("spectral") if index not in found]:
             raise SourceError(f"{other_name} has no band to match {', '.join(missing)}")
         return [found[index] for index in self.having("spectral")]
 
-    def shared_with(self, other: "BandSet", other_name: str) -> dict[int, int]:
+    def shared_with(self, other: BandSet, other_name: str) -> dict[int, int]:
         """The other scene's band for each spectral or cirrus band that has one: by wavelength, name or order."""
         if not (self.wavelengths_known and other.wavelengths_known):
             return dict(zip(self.having("spectral"), self._by_name_or_order(other, other_name), strict=True))
@@ -140,7 +140,7 @@ class BandSet:
                     found[index] = None
         return {index: match for index, match in found.items() if match is not None}
 
-    def _by_name_or_order(self, other: "BandSet", other_name: str) -> list[int]:
+    def _by_name_or_order(self, other: BandSet, other_name: str) -> list[int]:
         spectral, candidates = self.having("spectral"), other.having("spectral")
         by_name = {other.bands[index].name: index for index in candidates}
         if sorted(by_name) == sorted(self.bands[index].name for index in spectral):

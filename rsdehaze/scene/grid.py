@@ -69,20 +69,20 @@ class Grid:
         """(n, 2) x and y as columns and rows."""
         return np.column_stack(~self.affine @ (points[:, 0], points[:, 1]))
 
-    def crop(self, window: Window) -> "Grid":
+    def crop(self, window: Window) -> Grid:
         moved = None if self.transform is None else self.transform @ Affine.translation(window.left, window.top)
         return Grid(window.shape, self.crs, moved)
 
-    def zoom(self, factor: float) -> "Grid":
+    def zoom(self, factor: float) -> Grid:
         """The same ground from the same corner, in pixels `factor` times as large."""
         rows, columns = (math.ceil(side / factor - SLACK) for side in self.shape)
         return replace(self, shape=(rows, columns), transform=self.affine @ Affine.scale(factor))
 
-    def within(self, other: "Grid") -> Affine:
+    def within(self, other: Grid) -> Affine:
         """The map from this grid's pixels to those of another in the same CRS."""
         return Affine(*np.round((~other.affine @ self.affine)[:6], 9))
 
-    def corner_of(self, other: "Grid") -> Shape | None:
+    def corner_of(self, other: Grid) -> Shape | None:
         """The row and column at which another grid begins, if it has this one's very pixels."""
         if not (self.is_placed and other.is_placed and self.crs == other.crs):
             return None
@@ -90,7 +90,7 @@ class Grid:
         corner = round(within.f), round(within.c)
         return corner if self.crop(Window.whole(other.shape).moved(*corner)).matches(other) else None
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Grids of one size count as the same unless both are georeferenced and say otherwise."""
         if self.shape != other.shape or self.transform is None or other.transform is None:
             return self.shape == other.shape
@@ -98,7 +98,7 @@ class Grid:
         drift = np.abs(np.subtract(self.transform[:6], other.transform[:6])) * ([*self.shape[::-1], 1] * 2)
         return (not self.crs or not other.crs or self.crs == other.crs) and drift.max() < SAME_GRID_PIXELS * pixel
 
-    def same_footprint(self, other: "Grid") -> bool:
+    def same_footprint(self, other: Grid) -> bool:
         """One grid, or grids of different pixel sizes whose edges are less than one of the larger pixels apart."""
         if self.matches(other):
             return True

@@ -70,11 +70,11 @@ class Header:
             raise SourceError(f"{self.name} holds {self.dtype} values, so it is not an optical image")
 
     @classmethod
-    def of_bands(cls, name: str, bands: Iterable[BandHeader]) -> "Header":
+    def of_bands(cls, name: str, bands: Iterable[BandHeader]) -> Header:
         """A header of one pixel, for identifying bands before any file is opened."""
         return cls(name, Grid((1, 1)), np.dtype("uint16"), tuple(bands))
 
-    def tagged(self, tags: Mapping[str, str]) -> "Header":
+    def tagged(self, tags: Mapping[str, str]) -> Header:
         return replace(self, tags={**self.tags, "": {**self.tags.get("", {}), **tags}})
 
     @property

@@ -60,7 +60,7 @@ class Radiometry:
         """The scales and the offsets of some bands, each float32 (band, 1, 1)."""
         return np.array([self.scales, self.offsets], "float32")[:, list(bands), None, None]
 
-    def in_units_of(self, other: "Radiometry") -> float:
+    def in_units_of(self, other: Radiometry) -> float:
         """The factor from these working units to another scene's. Counts are compared as they are stored."""
         return self.white / other.white if other.level == "dn" else 1
 
@@ -74,17 +74,17 @@ class Radiometry:
             stored[:] = working * self.white
         return stored.clip(FILL_AT_OR_BELOW, FILL_AT_OR_ABOVE)
 
-    def level_mismatch(self, other: "Radiometry", name: str) -> str | None:
+    def level_mismatch(self, other: Radiometry, name: str) -> str | None:
         """Why the scene `name` is no fair truth for this one, if it is surely at the other level."""
         if {self.level, other.level} == {"toa", "sr"} and self.level_certain and other.level_certain:
             return f"{name} is at level {other.level}, not {self.level}, so clear air counts as error"
         return None
 
-    def refuse_other_level(self, other: "Radiometry", name: str) -> None:
+    def refuse_other_level(self, other: Radiometry, name: str) -> None:
         if mismatch := self.level_mismatch(other, name):
             raise RadiometryError(f"{mismatch}; use pairs of one level")
 
-    def of_bands(self, indexes: Sequence[int]) -> "Radiometry":
+    def of_bands(self, indexes: Sequence[int]) -> Radiometry:
         scales, offsets = (tuple(values[index] for index in indexes) for values in (self.scales, self.offsets))
         empty = tuple(place for place, index in enumerate(indexes) if index in self.empty)
         usual = tuple(self.usual[index] for index in indexes) if self.usual else ()

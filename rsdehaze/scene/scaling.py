@@ -47,7 +47,7 @@ class Tails:
     """Not a percentile; see `claims.contrasts`. Only for the visible and near-infrared bands."""
 
     @classmethod
-    def of(cls, sample: list[Block], bands: BandSet) -> "Tails":
+    def of(cls, sample: list[Block], bands: BandSet) -> Tails:
         table = np.full((5, len(bands.bands)), np.nan)
         optical = bands.having("spectral", "cirrus")
         table[:, optical] = percentiles(sample, optical, [0.1, 1, 10, 50, 99.5])

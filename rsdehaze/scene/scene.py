@@ -59,7 +59,7 @@ class Scene:
     notes: tuple[str, ...] = ()
     assembled: bool = False
     """Whether the scene was put together from a product's files or a file's bands, and so has a header of ours."""
-    whole: "tuple[Scene, list[int]] | None" = None
+    whole: tuple[Scene, list[int]] | None = None
     """The file that `--select` took these bands from. Its other bands may show the level and offset."""
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Scene:
             raise SourceError(f"{self.name} has no band to dehaze ({found}); if that is wrong, pass --bands")
 
     @classmethod
-    def of(cls, source: Source, options: ReadOptions) -> "Scene":
+    def of(cls, source: Source, options: ReadOptions) -> Scene:
         """All of a source's bands on its own grid. Raises the mistakes that need no pixels."""
         header = source.header
         if options.nodata is not None:
@@ -147,7 +147,7 @@ class Scene:
                     break
         return cleaned(sample, self.spectral)
 
-    def survey(self, workers: int | None = None) -> tuple["Scene", list[Block]]:
+    def survey(self, workers: int | None = None) -> tuple[Scene, list[Block]]:
         """The scene with its radiometry settled, and the sample from which everything scene-wide is decided."""
         sample = self.sample(workers)
         if self.settled:
@@ -189,7 +189,7 @@ class Scene:
         for source in (self.source, *self.sidecars.values(), *self.exclusions):
             source.close()
 
-    def __enter__(self) -> "Scene":
+    def __enter__(self) -> Scene:
         return self
 
     def __exit__(self, *_: object) -> None:

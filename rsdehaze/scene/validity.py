@@ -90,7 +90,7 @@ class Block:
     """`valid`, less the fringe of any fill. Haze is estimated from these pixels, and removed from all valid ones."""
 
     @classmethod
-    def blank(cls, window: Window, header: Header) -> "Block":
+    def blank(cls, window: Window, header: Header) -> Block:
         """A window with no valid pixel."""
         shape = (len(header.bands), *window.shape)
         return cls(window, np.zeros(shape, header.dtype), np.zeros(shape, bool))

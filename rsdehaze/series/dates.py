@@ -28,7 +28,7 @@ def days_between(first: Scene, other: Scene) -> float:
 
 def nearest(days: np.typing.ArrayLike, count: int | None) -> list[int]:
     """The positions of the `count` dates that lie fewest days away."""
-    return np.abs(days).argsort(stable=True)[: DEFAULT_NEIGHBOURS if count is None else count].tolist()
+    return np.abs(np.asarray(days)).argsort(stable=True)[: DEFAULT_NEIGHBOURS if count is None else count].tolist()
 
 
 def dated(scene: Scene) -> datetime:

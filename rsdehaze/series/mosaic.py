@@ -44,14 +44,14 @@ class Composite:
     """By number: a scene's dehazed cell means, where they show the ground, and its date."""
 
     @classmethod
-    def empty(cls, window: Window, bands: int) -> "Composite":
+    def empty(cls, window: Window, bands: int) -> Composite:
         (image, change), (source, classes) = (
             torch.zeros((2, bands, *window.shape), dtype=torch.float32),
             torch.zeros((2, *window.shape)).int(),
         )
         return cls(window, image, change, torch.full_like(image[0], -torch.inf), source, classes)
 
-    def added(self, number: int, fitted: Fitted, bands: list[int], unit: float, device: torch.device) -> "Composite":
+    def added(self, number: int, fitted: Fitted, bands: list[int], unit: float, device: torch.device) -> Composite:
         """With a scene's pixels where they are clearer. `bands` are its own for each of the composite's."""
         if self.score.min() > 1 - BETTER_BY:
             return self

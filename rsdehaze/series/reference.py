@@ -43,14 +43,14 @@ class Evidence:
     """From the date that it is evidence for; negative before it."""
 
     @classmethod
-    def of(cls, patch: Patch, haze: Haze, window: Window, with_texture: bool = True) -> "Evidence":
+    def of(cls, patch: Patch, haze: Haze, window: Window, with_texture: bool = True) -> Evidence:
         """From a patch and its haze. `window` lies within the patch, and begins at a cell's corner."""
         inner = window.relative_to(patch.window)
         cells = Window(*(edge // CELL for edge in inner.snapped((CELL, CELL))))
         fine = texture_of(patch.part(inner)).bfloat16() if with_texture else None
         return cls(haze.map(lambda field: field[:, *cells.slices].clone()), fine, patch.radiometry)
 
-    def to(self, device: torch.device | str) -> "Evidence":
+    def to(self, device: torch.device | str) -> Evidence:
         fine = None if self.texture is None else self.texture.to(device)
         return replace(self, haze=self.haze.map(lambda field: field.to(device)), texture=fine)
 

@@ -55,7 +55,7 @@ class Atmosphere:
     """The logarithm of a further factor on the light that reaches ground under the haze."""
 
     @classmethod
-    def draw(cls, random: np.random.Generator, kinds: Sequence[str], patchy: bool, size: float = 1) -> "Atmosphere":
+    def draw(cls, random: np.random.Generator, kinds: Sequence[str], patchy: bool, size: float = 1) -> Atmosphere:
         """`size` enlarges the patterns, which suit a crop of about 128 pixels at 1."""
         if unknown := [kind for kind in kinds if kind not in KINDS]:
             raise OptionError(f"there is no kind of haze {unknown[0]!r}; choose from {', '.join(KINDS)}")
@@ -69,7 +69,7 @@ class Atmosphere:
             log_uniform(random, 1.7, 5.5),
         )
 
-    def scaled(self, factor: float) -> "Atmosphere":
+    def scaled(self, factor: float) -> Atmosphere:
         return replace(
             self,
             layers=tuple(replace(layer, depth=layer.depth * factor) for layer in self.layers if factor),

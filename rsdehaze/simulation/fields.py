@@ -31,7 +31,7 @@ class Fractal:
     @classmethod
     def draw(
         cls, random: np.random.Generator, largest_px: float, smoothness: float, stretch: float = 1, finest_px: float = 5
-    ) -> "Fractal":
+    ) -> Fractal:
         wavelength = np.exp(random.uniform(math.log(min(finest_px, largest_px)), math.log(largest_px), WAVES))
         heading, phase = random.uniform(0, 2 * math.pi, (2, WAVES))
         wave = (np.cos(heading) / stretch + 1j * np.sin(heading)) * np.exp(1j * random.uniform(0, math.pi))

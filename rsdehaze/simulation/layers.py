@@ -27,7 +27,7 @@ class Pattern:
     fractal: Fractal
     variation: float
     edge: float | None = None
-    texture: "Pattern | None" = None
+    texture: Pattern | None = None
 
     def over(self, window: Window) -> Tensor:
         noise = self.fractal.over(window)
@@ -67,7 +67,7 @@ class CloudTop:
     """The share of the near infrared that is left in its shadow."""
 
     @classmethod
-    def draw(cls, random: np.random.Generator, size: float) -> "CloudTop":
+    def draw(cls, random: np.random.Generator, size: float) -> CloudTop:
         lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 10, 150), random.uniform(0.5, 1.4), finest_px=3)
         gain = random.uniform(0.9, 1.35) if random.random() < 0.7 else random.uniform(0.4, 0.9)
         relief = Pattern(lumps, log_uniform(random, 0.008, 0.2))

@@ -127,7 +127,7 @@ class _Hazer:
     shift: Tensor
 
     @classmethod
-    def of(cls, scene: Scene, survey: Survey, atmosphere: Atmosphere) -> "_Hazer":
+    def of(cls, scene: Scene, survey: Survey, atmosphere: Atmosphere) -> _Hazer:
         level = survey.radiometry.level
         bands = scene.bands.having("spectral", "cirrus") if level == "toa" else scene.bands.having("spectral")
         wavelengths = np.array([scene.bands.bands[index].wavelength_um for index in bands])

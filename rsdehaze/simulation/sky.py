@@ -27,7 +27,7 @@ class ClearSky:
     exponent: float = 3.4
 
     @classmethod
-    def draw(cls, random: np.random.Generator) -> "ClearSky":
+    def draw(cls, random: np.random.Generator) -> ClearSky:
         if random.random() < 0.35:  # a low sun's long path scatters light many times, which whitens it
             return cls(random.uniform(0.08, 0.125), random.uniform(2.7, 3.6))
         return cls(random.uniform(0.056, 0.082), random.uniform(3.1, 3.7))

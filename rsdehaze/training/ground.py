@@ -57,7 +57,7 @@ class Ground:
     is_picture: bool = False
     """The values are an 8-bit picture's own, from 0 to 1."""
     generated_kind: str | None = None
-    other_dates: tuple["Ground", ...] = ()
+    other_dates: tuple[Ground, ...] = ()
     """Clear scenes of the same ground."""
 
     @property

@@ -48,7 +48,7 @@ class CloudyScene:
     """The cloud's pattern, to lay over other ground."""
 
     @classmethod
-    def label(cls, image: Ground, clear: Sequence[Ground], every: Sequence[Ground]) -> "CloudyScene":
+    def label(cls, image: Ground, clear: Sequence[Ground], every: Sequence[Ground]) -> CloudyScene:
         """`clear` and `every` are the clear dates of the place, and all of them."""
         usual = torch.stack([date.values for date in clear or every]).median(0).values
         if not clear:

@@ -20,7 +20,7 @@ class Picture:
     """Whether the values are gamma-encoded already. If not, they are linear in light."""
 
     @classmethod
-    def of(cls, bands: BandSet, white: float, encoded: bool) -> "Picture":
+    def of(cls, bands: BandSet, white: float, encoded: bool) -> Picture:
         return cls(bands.positions(RED_UM, GREEN_UM, BLUE_UM), white, encoded)
 
     def _shown(self, image: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Bundle:
     """The archive as an fsspec file system."""
 
     @classmethod
-    def archive(cls, path: Path) -> "Bundle":
+    def archive(cls, path: Path) -> Bundle:
         import fsspec
 
         with _reading(str(path)):
@@ -54,7 +54,7 @@ class Bundle:
     def folders(self) -> list[str]:
         return [name for name, is_folder in self._entries if is_folder]
 
-    def inside(self, folder: str) -> "Bundle":
+    def inside(self, folder: str) -> Bundle:
         return replace(self, prefix=f"{self.prefix}{folder}/")
 
     def shown(self, name: str = "") -> str:

@@ -39,7 +39,7 @@ class _Group:
     span: Tensor
     typical: Tensor
 
-    def to(self, device: torch.device) -> "_Group":
+    def to(self, device: torch.device) -> _Group:
         return replace(self, **{name: value.to(device) for name, value in vars(self).items() if name != "bands"})
 
 

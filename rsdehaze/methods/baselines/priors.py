@@ -112,7 +112,7 @@ class ColourInversion:
     exponents: list[float]
 
     @classmethod
-    def of(cls, survey: Survey, picture: Picture, airlight: list[float]) -> "ColourInversion":
+    def of(cls, survey: Survey, picture: Picture, airlight: list[float]) -> ColourInversion:
         bands = survey.radiometry.bands
         exponents = [
             1 if index in picture.bands else GREEN_UM / (bands.bands[index].wavelength_um or torch.inf)

@@ -36,7 +36,7 @@ class Picture:
     shape: Shape
 
     @classmethod
-    def of(cls, survey: Survey, rgb: Sequence[int] | None = None) -> "Picture":
+    def of(cls, survey: Survey, rgb: Sequence[int] | None = None) -> Picture:
         """8-bit scenes and pictures keep their full range; others run from zero to their bright tail."""
         radiometry = survey.radiometry
         bands = list(rgb or radiometry.bands.having("spectral"))
