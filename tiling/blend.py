@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -28,14 +29,23 @@ def faded_patches(core: Window, shape: Shape, size: int | Shape, overlap: int) -
 
 
 def cross_fade(
-    function: Callable[[Window], np.ndarray], core: Window, shape: Shape, size: int | Shape, overlap: int
-) -> np.ndarray:
-    """Blend `function(patch)`, an array (..., rows, columns), over `core`."""
+    function: Callable[[Window], Any],
+    core: Window,
+    shape: Shape,
+    size: int | Shape,
+    overlap: int,
+    convert: Callable[[np.ndarray], Any] = np.asarray,
+) -> Any:
+    """Blend `function(patch)`, an array (..., rows, columns), over `core`.
+
+    If those arrays are not NumPy's, `convert` makes one of their kind from one that is.
+    """
     blended = None
     for patch, weights in faded_patches(core, shape, size, overlap):
-        weighted = function(patch) * weights
+        weighted = function(patch) * convert(weights)
         if blended is None:
-            blended = np.zeros((*weighted.shape[:-2], *core.shape), weighted.dtype)
+            dtype = weighted.dtype if isinstance(weighted, np.ndarray) else weights.dtype
+            blended = convert(np.zeros((*weighted.shape[:-2], *core.shape), dtype))
         common = patch.intersection(core)
         blended[..., *common.relative_to(core).slices] += weighted[..., *common.relative_to(patch).slices]
     assert blended is not None

@@ -1,5 +1,6 @@
 """A user's own network, run on overlapping patches that are cross-faded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -10,18 +11,17 @@ from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError, RsdehazeError, one_line
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
+from rsdehaze.methods.patchwork import Patchwork
 from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
-from rsdehaze.ops.cells import CELL, Summary
+from rsdehaze.ops.cells import Summary
 from rsdehaze.ops.device import is_out_of_memory
-from rsdehaze.ops.filters import fill_all
+from rsdehaze.ops.filters import fill_all, mirrored
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
-from tiling.blend import SharedPatches, covered, cross_fade
-from tiling.grid import Shape, Window, round_up
+from tiling.grid import Shape, round_up
 
 USUAL_PATCH_PX = 512
-KEPT_BYTES = 144 * 2**20
 # An output whose mean lies this many whole ranges outside the declared one is in other units.
 STRAY_RANGES = 1.0
 
@@ -32,16 +32,7 @@ class _Fitted:
     name: str
     bands: list[int]
     """The scene's band for each of the model's channels."""
-    shape: Shape
-    size: Shape
-    overlap: int
     typical: Tensor
-    shared: SharedPatches
-
-    @property
-    def halo(self) -> int:
-        """In whole cells, as tiles are padded, so that a tile's core can be told from its window."""
-        return round_up(max(self.size), CELL)
 
 
 @dataclass(frozen=True)
@@ -78,15 +69,11 @@ class OwnModel(Method):
         bands = self._channels(survey.radiometry.bands)
         model = open_model(survey.options.model, len(bands))
         name, size = model.identity, self._size(model)
-        overlap = min(self.overlap, min(size) // 2)
-        shared = SharedPatches(max(4, KEPT_BYTES // (4 * len(bands) * size[0] * size[1])))
-        typical = Summary.of(survey.cells(bands)).typical
-        fitted = _Fitted(
-            model, name.partition(" sha256:")[0], bands, survey.header.shape, size, overlap, typical, shared
-        )
+        patchwork = Patchwork.of(survey.header.shape, size, self.overlap, bands)
+        fitted = _Fitted(model, name.partition(" sha256:")[0], bands, Summary.of(survey.cells(bands)).typical)
         names = [survey.radiometry.bands.bands[band].name for band in bands]
-        facts = {"weights": name, "network_inputs": [names], "patch": list(size), "overlap": overlap}
-        return Restorer(partial(self._restore, fitted), fitted.halo, facts=facts)
+        facts = {"weights": name, "network_inputs": [names], **patchwork.facts}
+        return Restorer(partial(patchwork.restore, partial(self._changes, fitted)), patchwork.halo, facts=facts)
 
     def _channels(self, bands: BandSet) -> list[int]:
         if self.bands.strip().lower() == "all":
@@ -101,26 +88,15 @@ class OwnModel(Method):
         rows, columns = (side or round_up(self.patch or USUAL_PATCH_PX, self.multiple) for side in model.size)
         return rows, columns
 
-    def _restore(self, fitted: _Fitted, patch: Patch) -> Tensor:
-        core = covered(patch.window, fitted.shape, fitted.halo)
-        compute = partial(fitted.shared.get, partial(self._change, fitted, patch), core)
-        change = torch.from_numpy(cross_fade(compute, core, fitted.shape, fitted.size, fitted.overlap))
-        # The halo is most of the window and is cropped, so its memory is never touched.
-        image = torch.empty((len(patch.spectral), *patch.window.shape), device=patch.values.device)
-        inner = image[:, *core.relative_to(patch.window).slices].copy_(
-            patch.part(core.relative_to(patch.window)).image()
-        )
-        for band, plane in zip(fitted.bands, change.to(image.device), strict=True):
-            if band in patch.spectral:  # cirrus and the like are evidence only; a repeated band gets the mean
-                inner[patch.spectral.index(band)].add_(plane, alpha=1 / fitted.bands.count(band))
-        return image
+    def _changes(self, fitted: _Fitted, patches: Sequence[Patch]) -> list[Tensor]:
+        return [self._change(fitted, patch) for patch in patches]
 
-    def _change(self, fitted: _Fitted, tile: Patch, window: Window) -> np.ndarray:
+    def _change(self, fitted: _Fitted, patch: Patch) -> Tensor:
         """What the model adds to a patch, in working units."""
-        patch = tile.part(window.relative_to(tile.window))
+        window = patch.window
         image, weight = patch.image(fitted.bands), patch.weight(fitted.bands)
         if not weight.any():
-            return np.zeros(image.shape, "float32")
+            return torch.zeros(image.shape)
         if not weight.all():
             image = fill_all(image, weight, fitted.typical.to(image.device))
         gain = (self.high - self.low) / (self.white - self.black)
@@ -128,8 +104,8 @@ class OwnModel(Method):
         sides = [
             fixed or round_up(side, self.multiple) for fixed, side in zip(fitted.model.size, window.shape, strict=True)
         ]
-        result = self._run(fitted, _mirrored(given, sides)[None])[0, :, : window.shape[0], : window.shape[1]]
-        return ((result.clamp(self.low, self.high) - given.cpu()) / gain).numpy()
+        result = self._run(fitted, mirrored(given, sides)[None])[0, :, : window.shape[0], : window.shape[1]]
+        return (result.clamp(self.low, self.high) - given.cpu()) / gain
 
     def _run(self, fitted: _Fitted, given: Tensor) -> Tensor:
         name, shape = fitted.name, tuple(given.shape)
@@ -170,12 +146,3 @@ def _find_band(name: str, bands: BandSet) -> int:
         f"the model needs the band {name!r}, but the scene has {', '.join(names)}; "
         "say what they are with --bands, or choose with --param bands=LIST"
     )
-
-
-def _mirrored(image: Tensor, sides: list[int]) -> Tensor:
-    """Grown to `sides` by mirroring, as often as it takes."""
-    for dim, side in zip((-2, -1), sides, strict=True):
-        if side > (length := image.shape[dim]):
-            order = np.pad(np.arange(length), (0, side - length), "symmetric")
-            image = image.index_select(dim, torch.from_numpy(order).to(image.device))
-    return image

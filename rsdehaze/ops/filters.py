@@ -1,7 +1,8 @@
 """Window filters, and filling invalid pixels with them. Windows are square, and stop at the image's edge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -97,3 +98,12 @@ def fill_all(image: Tensor, weight: Tensor, fallback: Tensor) -> Tensor:
     total, share = (functional.avg_pool2d(part, 2, ceil_mode=True) for part in (image * weight, weight))
     coarser = fill_all(total / share.clamp_min(TINY_WEIGHT), (share > 0).float(), fallback)
     return torch.where(weight > 0, image, functional.interpolate(coarser[None], image.shape[-2:], mode="bilinear")[0])
+
+
+def mirrored(image: Tensor, sides: Sequence[int]) -> Tensor:
+    """Grown to `sides` by mirroring, as often as it takes."""
+    for dim, side in zip((-2, -1), sides, strict=True):
+        if side > (length := image.shape[dim]):
+            order = np.pad(np.arange(length), (0, side - length), "symmetric")
+            image = image.index_select(dim, torch.from_numpy(order).to(image.device))
+    return image
