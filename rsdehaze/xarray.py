@@ -1,5 +1,8 @@
 """Importing this module adds the `.haze` accessor to DataArrays and Datasets."""
 
+# So that `inspect.signature` works without importing matplotlib.
+from __future__ import annotations
+
 import math
 from dataclasses import replace
 from functools import partial, update_wrapper

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import pydoc
 import threading
 import tracemalloc
 
@@ -14,6 +15,7 @@ import torch
 import xarray as xr
 
 import rsdehaze
+import rsdehaze.xarray
 from rsdehaze import OptionError
 from rsdehaze.errors import for_caller
 from rsdehaze.io.raster import Raster
@@ -34,6 +36,12 @@ def test_every_keyword_is_typed_and_documented_and_no_other_is_taken(name):
     assert ("Returns:" in function.__doc__) == (signature.return_annotation is not None)
     with pytest.raises(OptionError, match="no option 'nonsense'"):
         function(nonsense=1)
+
+
+@pytest.mark.parametrize("name", ["dehaze", "estimate", "plot"])
+def test_the_accessor_s_methods_have_signatures_and_help(name):
+    method = getattr(xr.DataArray(clear()).haze, name)
+    assert next(iter(inspect.signature(method).parameters)) == "method" and "method: " in pydoc.render_doc(method)
 
 
 def test_options_that_do_not_apply_or_are_not_switches_are_refused(hazy_file, tmp_path):

@@ -1,8 +1,10 @@
 """The promises that only real imagery can test. Skipped where the reference data is absent."""
 
 import json
-import subprocess
+import runpy
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 
 import pytest
 
@@ -12,9 +14,16 @@ pytestmark = needs_shared
 
 
 def yardstick(name, *arguments):
-    result = subprocess.run([sys.executable, SHARED / "yardsticks" / name, *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout.splitlines()[-1]
+    """The last line that a script prints. It runs in this process, which has imported torch already."""
+    script = SHARED / "yardsticks" / name
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(StringIO()) as printed:
+        patch.syspath_prepend(script.parent)
+        patch.setattr(sys, "argv", [name, *arguments])
+        try:
+            runpy.run_path(str(script), run_name="__main__")
+        except SystemExit as end:
+            assert not end.code, printed.getvalue()
+    return printed.getvalue().splitlines()[-1]
 
 
 def test_dcp_helps_real_haze_and_spares_clear_scenes():

@@ -46,7 +46,7 @@ def test_datasets_of_rioxarray_and_to_dataset_keep_names_and_scaling(tmp_path):
         rsdehaze.open_scene(source).to_dataset("band"),
     ):
         result = rsdehaze.dehaze(data)
-        assert difference(result.to_array().values, expected) <= 2
+        assert difference(result.to_dataarray().values, expected) <= 2
         assert all(result[name].attrs == data[name].attrs for name in data)
 
 
@@ -73,7 +73,7 @@ def test_a_picture_read_as_floats_is_still_a_picture(tmp_path):
     source = write(tmp_path / "in.tif", picture(hazy()) // 2 + 110, None, None)
     for options in ({"masked": True}, {"band_as_variable": True}):
         result = rsdehaze.dehaze(rioxarray.open_rasterio(source, **options))
-        result = result.to_array() if "band_as_variable" in options else result
+        result = result.to_dataarray() if "band_as_variable" in options else result
         assert difference(result.values, run(source, "auto")) <= 1
 
 

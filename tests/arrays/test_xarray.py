@@ -188,7 +188,9 @@ def test_plot_shows_before_after_and_haze_from_a_reduced_copy():
 
 
 def test_the_survey_of_a_file_opened_by_rioxarray_reads_only_its_windows(tmp_path, monkeypatch):
-    data = rioxarray.open_rasterio(write(tmp_path / "in.tif", np.tile(hazy((64, 250)), 24)), chunks=(-1, -1, 2000))
+    data = rioxarray.open_rasterio(
+        write(tmp_path / "in.tif", np.tile(hazy((64, 250)), 24)), chunks={"band": -1, "y": -1, "x": 2000}
+    )
     sizes, original = [], rioxarray._io.RasterioArrayWrapper._getitem
 
     def counted(self, key):

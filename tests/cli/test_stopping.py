@@ -2,12 +2,11 @@
 
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 
 import rsdehaze
+from tests.processes import finished
 from tests.support import hazy, write
 
 # The command signals itself on the nth call of a function, inside code that swallows every exception.
@@ -15,7 +14,8 @@ SIGNALLED = """
 import itertools, pkgutil, signal, sys
 from rsdehaze.cli import main
 
-sent, owner, name, nth = (sys.argv.pop(1) for _ in range(4))
+sent, inherited, owner, name, nth = (sys.argv.pop(1) for _ in range(5))
+signal.signal(int(sent), signal.Handlers(int(inherited)))
 owner, calls = pkgutil.resolve_name(owner), itertools.count(1)
 original = getattr(owner, name)
 
@@ -35,12 +35,7 @@ MOVING = ("pathlib.Path", "replace")
 
 
 def signalled(sent, function, nth, *arguments, inherited=signal.SIG_DFL):
-    return subprocess.run(
-        [sys.executable, "-c", SIGNALLED, str(int(sent)), *function, str(nth), *arguments, "--method", "dcp"],
-        preexec_fn=lambda: signal.signal(sent, inherited),
-        capture_output=True,
-        text=True,
-    )
+    return finished(SIGNALLED, int(sent), int(inherited), *function, nth, *arguments, "--method", "dcp")
 
 
 def assert_interrupted(result):

@@ -25,6 +25,7 @@ from rsdehaze.io.gdal import cause
 from rsdehaze.io.raster import Raster
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header
+from tests.processes import COMMAND, finished
 from tests.support import NAMES, TRANSFORM, clear, difference, hazy, invoke, moved, read, run, veiled, write
 
 BOUNDS = (500_300, 4_998_500, 501_500, 4_999_600)
@@ -58,9 +59,7 @@ def test_the_memory_of_a_cog_does_not_follow_the_scene(tmp_path):
             scene.write(hazy(), window=((200, 400), (200, 464)))
         paths = f"{str(source)!r}, {str(tmp_path / f'cog{side}.tif')!r}"
         job = f"rsdehaze.dehaze_file({paths}, cog=True, tile_size=512, workers=2)"
-        status = subprocess.check_output(
-            [sys.executable, "-c", f"import rsdehaze; {job}; print(open('/proc/self/status').read())"], text=True
-        )
+        status = finished(f"import rsdehaze, sys; {job}; sys.stderr.write(open('/proc/self/status').read())").stderr
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
     assert peak_mib(8192) - peak_mib(2048) < 200  # the pixels alone grow by 480 MiB
@@ -194,9 +193,7 @@ def server(tmp_path):
 
 def fetch(url, target):
     # In a process of its own: GDAL holds the interpreter's lock for some requests, and the server runs in this one.
-    return subprocess.run(
-        [sys.executable, "-m", "rsdehaze", "run", url, target, "--method", "dcp"], capture_output=True, text=True
-    )
+    return finished(COMMAND, "run", url, target, "--method", "dcp")
 
 
 @pytest.mark.parametrize("prefix", ["", "/vsicurl/"])

@@ -1,9 +1,7 @@
 """Nothing is lost: a run that fails says why, and leaves the old output or none."""
 
 import os
-import resource
 import signal
-import subprocess
 import time
 
 import numpy as np
@@ -13,7 +11,8 @@ import rasterio.shutil
 
 import rsdehaze
 from rsdehaze.errors import SourceError, TargetError
-from tests.support import COMMAND, clear, hazy, invoke, write
+from tests.processes import COMMAND, finished, started
+from tests.support import clear, hazy, invoke, write
 
 
 def snapshot(folder):
@@ -116,13 +115,9 @@ def test_an_absurd_size_is_refused(tmp_path, size):
 def test_a_full_disk_gives_one_line_and_leaves_the_old_output(hazy_file, tmp_path, compress):
     rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", "dcp")
     before = snapshot(tmp_path)
-    result = subprocess.run(
-        [*COMMAND, "run", hazy_file, tmp_path / "out.tif", "--overwrite", "--co", f"COMPRESS={compress}"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000)),
-        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
-        capture_output=True,
-        text=True,
-    )
+    limit = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))"
+    program = f"{limit}; sys.dont_write_bytecode = True; {COMMAND}"
+    result = finished(program, "run", hazy_file, tmp_path / "out.tif", "--overwrite", "--co", f"COMPRESS={compress}")
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and "File too large" in result.stderr
     assert snapshot(tmp_path) == before and names(tmp_path) == sorted(before)
 
@@ -132,15 +127,15 @@ def test_a_stopped_run_leaves_the_old_output_and_does_not_block_the_next(hazy_fi
     large, target = write(tmp_path / "large.tif", np.tile(hazy(), (1, 10, 10))), tmp_path / "out.tif"
     rsdehaze.dehaze_file(hazy_file, target, "dcp")
     before = snapshot(tmp_path)
-    job = subprocess.Popen(
-        [*COMMAND, "run", large, target, "--overwrite", "--tile-size", "64"], stderr=subprocess.PIPE, text=True
-    )
-    while not list(tmp_path.glob(".out.tif.part/*/out.tif")):
-        assert job.poll() is None
-        time.sleep(0.02)
-    job.send_signal(sent)
-    message = job.communicate()[1]
-    assert job.returncode != 0 and snapshot(tmp_path) == before
+    # A shell that runs the tests in the background has them ignore Ctrl-C.
+    program = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {COMMAND}"
+    with started(program, "run", large, target, "--overwrite", "--tile-size", 64) as (job, stderr):
+        while not list(tmp_path.glob(".out.tif.part/*/out.tif")):
+            assert job.is_alive()
+            time.sleep(0.02)
+        os.kill(job.pid, sent)
+        message = stderr.read()
+    assert job.exitcode != 0 and snapshot(tmp_path) == before
     assert sent == signal.SIGKILL or (
         message.count("\n") == 1 and "interrupted" in message and names(tmp_path) == sorted(before)
     )
