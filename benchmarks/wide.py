@@ -16,6 +16,7 @@ from processes import RSDEHAZE, measure, python
 from scenes import FOLDER, STORAGE, generated
 
 CHIP = 256
+CHUNKS = {"band": -1, "y": 2048, "x": 2048}
 FLOOR = [sys.executable, Path(__file__).resolve().with_name("floor.py")]
 DISCARD = "lambda lazy: lazy.data.map_blocks(lambda block: block[:1, :1, :1], dtype=lazy.dtype).sum().compute()"
 
@@ -58,7 +59,7 @@ def jobs(size: int) -> Iterator[tuple[str, str, int, object]]:
         "dehaze_file": lambda scene: python(f"import rsdehaze; rsdehaze.dehaze_file({str(scene)!r}, 'out.tif')"),
         "open_scene": call("use(r.open_scene(scene))"),
         "dehaze, open_scene": call("use(r.dehaze(r.open_scene(scene)))"),
-        "dehaze, rioxarray": call("use(r.dehaze(rioxarray.open_rasterio(scene, chunks=(-1, 2048, 2048), lock=False)))"),
+        "dehaze, rioxarray": call(f"use(r.dehaze(rioxarray.open_rasterio(scene, chunks={CHUNKS}, lock=False)))"),
         "dehaze, in memory": call("r.dehaze(rioxarray.open_rasterio(scene).load())"),
         "estimate_haze": call("r.estimate_haze(r.open_scene(scene)).haze_amount.mean().compute()"),
         "haze.plot": call("import rsdehaze.xarray; r.open_scene(scene).haze.plot().savefig('out.png')"),

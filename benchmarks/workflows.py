@@ -21,7 +21,7 @@ start = time.perf_counter()
 {job}
 print(time.perf_counter() - start)
 """
-RIOXARRAY = "rioxarray.open_rasterio(scene, chunks=(-1, 2048, 2048), lock=False)"
+RIOXARRAY = "rioxarray.open_rasterio(scene, chunks={'band': -1, 'y': 2048, 'x': 2048}, lock=False)"
 SAVE = ".rio.to_raster('out.tif', tiled=True, blockxsize=512, blockysize=512, lock=threading.Lock())"
 
 if __name__ == "__main__":

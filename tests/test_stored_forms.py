@@ -339,6 +339,13 @@ def test_a_stac_item_gives_scale_offset_wavelengths_and_date(tmp_path, result, v
     assert difference(result(item) - 1000, result(write(tmp_path / "plain.tif", HAZY), level="sr")) <= 1
 
 
+def test_an_item_s_bands_can_be_selected_by_their_sensor_s_numbers(tmp_path):
+    item = stac_item(tmp_path, HAZY + 1000, "wxyz")
+    assert column(item, "name", select="B08,B2,red") == ["nir", "blue", "red"]
+    with pytest.raises(rsdehaze.OptionError, match="no band 'B8A'"):
+        rsdehaze.info(item, select="B02,B8A")
+
+
 def test_an_item_in_a_folder_leaves_the_bands_their_names(tmp_path):
     stac_item(tmp_path, HAZY + 1000)
     one_band(tmp_path / "AOT.tif", HAZY[0])

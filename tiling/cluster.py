@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
-
 PATIENCE_S = 30
 
 

@@ -22,6 +22,8 @@ PLAUSIBLE_UM = (0.3, 15.0)
 SAME_BAND_WITHIN = 0.04
 # Sensors place a band of one common name within this fraction of its usual wavelength.
 COMMON_NAME_WITHIN = 0.07
+# Catalogues state a numbered band's centre this closely, which still tells Sentinel-2's B08 from its B8A.
+NUMBERED_WITHIN = 0.02
 
 _NUMBERED = re.compile(r"(?:^|[^a-z0-9])(?:b|band[ _]?)0?(\d{1,2}a?)(?:$|[^a-z0-9])", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\d*\.?\d+)\s*(nm|nanomet|um|µm|μm|micro)", re.IGNORECASE)
@@ -98,9 +100,13 @@ class BandSet:
         key = simplified(name)
         if same := [index for index, band in enumerate(self.bands) if key and simplified(band.name) == key]:
             return same
-        if number := band_number(name):
-            return [index for index, band in enumerate(self.bands) if band_number(band.name) == number]
-        nearest = self.nearest(COMMON_NAMES[key]) if key in COMMON_NAMES else None
+        number, sensor = band_number(name), known_sensor(self.sensor or "")
+        if number and (same := [index for index, band in enumerate(self.bands) if band_number(band.name) == number]):
+            return same
+        if sensor and number in sensor.wavelengths:  # a catalogue calls Sentinel-2's B02 blue
+            nearest = self.nearest(sensor.wavelengths[number], NUMBERED_WITHIN)
+        else:
+            nearest = self.nearest(COMMON_NAMES[key]) if key in COMMON_NAMES else None
         return [] if nearest is None else [nearest]
 
     def select(self, wanted: Sequence[str | float], scene_name: str) -> list[int]:

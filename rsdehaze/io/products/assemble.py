@@ -54,7 +54,7 @@ def assemble(product: Product, name: str, options: ReadOptions, on_failure: Exit
         options = replace(options, bands=None)
         identified = _identified(entries, product, name, options)
     bands = identified.bands
-    chosen, notes = _chosen(entries, bands, name, options)
+    chosen, notes = _chosen(entries, identified, name, options)
     tags = dict(product.tags)
     if identified.sensor:
         tags[SENSOR_TAG] = identified.sensor
@@ -95,9 +95,7 @@ def _identified(entries: list[Entry], product: Product, name: str, options: Read
     return identify_bands(Header.of_bands(name, headers).tagged(product.tags), ReadOptions(sensor=options.sensor))
 
 
-def _chosen(
-    entries: list[Entry], bands: tuple[Band, ...], name: str, options: ReadOptions
-) -> tuple[list[int], tuple[str, ...]]:
+def _chosen(entries: list[Entry], bands: BandSet, name: str, options: ReadOptions) -> tuple[list[int], tuple[str, ...]]:
     usual = [index for index, entry in enumerate(entries) if not entry.optional]
     notes = []
     if options.select is None:
@@ -105,8 +103,8 @@ def _chosen(
         if optional := [entry.name for entry in entries if entry.optional and entry.present]:
             notes.append(f"Left out unless --select names them: {', '.join(optional)}.")
     else:
-        chosen = BandSet(bands).select(options.select, name)
-        quality = [index for index in usual if bands[index].role == "qa" and index not in chosen]
+        chosen = bands.select(options.select, name)
+        quality = [index for index in usual if bands.bands[index].role == "qa" and index not in chosen]
         chosen += [index for index in quality if entries[index].present]
         if absent := [entries[index].name for index in quality if not entries[index].present]:
             notes.append(f"Quality bands that are missing, and so exclude nothing: {', '.join(absent)}.")
