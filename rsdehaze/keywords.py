@@ -33,6 +33,7 @@ MEANINGS = {
     "co": 'GDAL creation options, such as `{"COMPRESS": "ZSTD"}`.',
     "overwrite": "Replace an existing output.",
     "report": "Write the report beside the output, as JSON and HTML.",
+    "metric_weights": "A folder with the networks of `lpips` and `fid`, in place of the Hugging Face hub.",
     "tile_size": "The side of a tile in pixels. It changes memory and speed, not the result.",
     "device": "`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.",
     "workers": "The number of threads. The default is one for each core, up to 16.",

@@ -171,6 +171,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(
         ("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series", "keep_format"), (_switch, "True or False")
     ),
+    "metric_weights": (_path, "the name of a folder"),
     "guide": (lambda value: tuple(value) if isinstance(value, list | tuple) else (value,), ""),
     "sensor": (str, "a name"),
     "param": (_pairs, "NAME=VALUE"),

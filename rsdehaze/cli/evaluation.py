@@ -9,15 +9,22 @@ import click
 import rsdehaze
 from rsdehaze.cli import options
 from rsdehaze.cli.process import Command, table, working
-from rsdehaze.evaluation.metrics.names import METRICS, SCORES
+from rsdehaze.evaluation.metrics.names import METRICS, PERCEPTUAL, SCORES
 
 BAND_COLUMNS = ("name", "rmse", "bias", "slope", "intercept", "r2")
+BY_NAME = "lpips and fid need pretrained networks, and must be named."
+metric_weights = click.option(
+    "--metric-weights", metavar="FOLDER", help="The networks of lpips and fid. Default: from the Hugging Face hub."
+)
 
 
 @click.command(cls=Command)
 @click.argument("result")
 @click.argument("references", nargs=-1, metavar="[REFERENCE]...")
-@click.option("--metric", "--metrics", "metrics", multiple=True, metavar="LIST", help=f"Of {', '.join(METRICS)}.")
+@click.option(
+    "--metric", "--metrics", "metrics", multiple=True, metavar="LIST", help=f"Of {', '.join(METRICS)}. {BY_NAME}"
+)
+@metric_weights
 @click.option("--peak", type=float, help="For PSNR and SSIM. Default: 1 for reflectance, white for a picture.")
 @options.scene
 @options.tiles
@@ -39,10 +46,14 @@ def _scores_text(scores: Mapping[str, Any]) -> str:
     if len(each) != 1:
         columns.append(("mean" if each else scores["result"], scores))
     rows: list[list[Any]] = [["", *(title for title, _ in columns)]]
-    rows += [[name, *(one[name] for _, one in columns)] for name in SCORES if name in scores]
+    rows += [[name, *(one[name] for _, one in columns)] for name in (*SCORES, *PERCEPTUAL) if name in scores]
     rows += [[f"ndvi {part}", *(one["ndvi"][part] for _, one in columns)] for part in scores.get("ndvi") or ()]
     if each:
-        rows += [[name, *(one.get(name) for _, one in columns)] for name in ("pixels", "peak")]
+        rows += [
+            [name, *(one.get(name) for _, one in columns)]
+            for name in ("fid_samples", "pixels", "peak")
+            if name in each[0]
+        ]
     parts = [table(rows)]
     if "bands" in scores:
         bands = [[band[key] for key in BAND_COLUMNS] for band in scores["bands"]]
@@ -50,10 +61,10 @@ def _scores_text(scores: Mapping[str, Any]) -> str:
     return "\n\n".join([*parts, "\n".join(scores["notes"])]).rstrip()
 
 
-DECIMALS = {"ssim": 3, "uiqi": 3, "qnr": 3, "hist": 3, "ergas": 1}
+DECIMALS = {"ssim": 3, "uiqi": 3, "qnr": 3, "hist": 3, "ergas": 1, "lpips": 3}
 LEGEND = (
     "Brackets: 95% intervals. clear: median and least PSNR of the clear scenes against themselves (80: unchanged).\n"
-    "painted: the share of opaque cloud that was changed, though it shows no ground."
+    "painted: the share of opaque cloud that was changed, though it shows no ground. GFLOPs: for 256 x 256 pixels."
 )
 
 
@@ -67,9 +78,11 @@ LEGEND = (
     metavar="LIST",
     help="Methods, each followed by its settings: dcp,strength=0.8,physnet,weights=FILE. Default: all.",
 )
+@click.option("--model", metavar="FILE", help="Your own network, as ONNX. Describe it as in --method model,white=0.4.")
 @click.option(
-    "--metric", "--metrics", "metrics", multiple=True, metavar="LIST", help=f"all, or of {', '.join(SCORES)}."
+    "--metric", "--metrics", "metrics", multiple=True, metavar="LIST", help=f"all, or of {', '.join(SCORES)}. {BY_NAME}"
 )
+@metric_weights
 @click.option("--split", type=click.Choice(["train", "val", "test", "all"]), help="Of a folder. Default: test.")
 @click.option("--keep-cloud", is_flag=True, help="Also score pixels under opaque cloud on either date.")
 @click.option("--csv", metavar="FILE", help="Save the table.")
@@ -89,14 +102,14 @@ def benchmark(pairs: str, as_json: bool, quiet: bool, **given: Any) -> None:
     if as_json:
         click.echo(to_json(found).rstrip())
     elif not quiet:
-        click.echo(_summary_text(found["summary"], found["metrics"]))
+        click.echo(_summary_text(found["summary"], found["metrics"], found["notes"]))
 
 
-def _summary_text(summary: Sequence[Mapping[str, Any]], metrics: Sequence[str]) -> str:
+def _summary_text(summary: Sequence[Mapping[str, Any]], metrics: Sequence[str], cautions: list[str]) -> str:
     names = [metrics[0], "psnr_gain", *metrics[1:]]
     parts = []
     for group, members in groupby(summary, lambda row: row["group"]):
-        rows = [[group, "pairs", *names, "worse", "clear", "painted", "s/MP", "parameters"]]
+        rows = [[group, "pairs", *names, "worse", "clear", "painted", "s/MP", "parameters", "GFLOPs"]]
         rows += [_cells(row, names) for row in members if group == "all" or not row["note"]]
         parts.append(table(rows))
     notes = [
@@ -104,7 +117,7 @@ def _summary_text(summary: Sequence[Mapping[str, Any]], metrics: Sequence[str]) 
         for row in summary
         if row["group"] == "all" and row["note"]
     ]
-    return "\n\n".join([*parts, "\n".join([LEGEND, *notes])])
+    return "\n\n".join([*parts, "\n".join([LEGEND, *notes, *cautions])])
 
 
 def _cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
@@ -118,10 +131,13 @@ def _cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
         None if row["cloud_painted"] is None else f"{row['cloud_painted']:.1%}",
         row["seconds_per_megapixel"] and f"{row['seconds_per_megapixel']:.2f}",
         row["parameters"],
+        row["gflops"],
     ]
 
 
 def _with_interval(row: Mapping[str, Any], name: str) -> str | None:
+    if name == "fid" and row["fid_samples"] is not None:
+        return f"{'too few' if row[name] is None else format(row[name], '.1f')} (n={row['fid_samples']})"
     if row[name] is None or (name, row["method"]) == ("psnr_gain", "input"):
         return None
     style = f"{'+' * (name == 'psnr_gain')}.{DECIMALS.get(name, 2)}f"

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from rsdehaze.errors import OptionError
-from rsdehaze.evaluation.metrics.names import METRICS, pick_metrics
+from rsdehaze.evaluation.metrics.names import FID_NOTE, METRICS, PERCEPTUAL, check_metric_weights, pick_metrics
 from rsdehaze.io.opening import like, open_any, open_beside
 from rsdehaze.keywords import public
 from rsdehaze.options import (
@@ -15,6 +15,7 @@ from rsdehaze.options import (
     ComputeOptions,
     Level,
     Numbers,
+    PathOrUrl,
     Progress,
     ReadOptions,
 )
@@ -30,6 +31,7 @@ def compare(
     *more: Any,
     metrics: str | Sequence[str] | None = None,
     peak: float | None = None,
+    metric_weights: PathOrUrl | None = None,
     sensor: str | None = None,
     bands: Bands | None = None,
     level: Level | None = None,
@@ -47,7 +49,7 @@ def compare(
         result: A path, a URL, or an xarray or NumPy array.
         reference: A clear scene of the same ground, in any of those forms, or a list of them.
         *more: Further references.
-        metrics: The scores to take, which docs/metrics.md defines. The default is all.
+        metrics: The scores to take, which docs/metrics.md defines. The default is all but `lpips` and `fid`.
         peak: The peak of PSNR and SSIM. The default is 1 for reflectance, and white for a picture.
 
     Returns:
@@ -61,6 +63,7 @@ def compare(
     paired = tuple(name for name in wanted if name != "niqe")
     if paired and not given:
         raise OptionError(f"{paired[0]} needs a reference; only niqe does not")
+    check_metric_weights(metric_weights, wanted)
     if peak is not None and not (isinstance(peak, int | float) and 0 < peak < math.inf):
         raise OptionError(f"--peak must be a positive number, not {peak!r}")
 
@@ -70,12 +73,16 @@ def compare(
 
         from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of
         from rsdehaze.evaluation.metrics.suite import WHY_UNDEFINED
+        from rsdehaze.evaluation.perceptual import Perceptual, PicturePair
 
         scored, each = in_score_units(scored, compute.workers), []
         references = [like(other.survey(compute.workers)[0], scored) for other in references]
+        perceptual = Perceptual.load(wanted, metric_weights, compute)
+        plain = tuple(name for name in paired if name not in PERCEPTUAL)
         for other in references:
             white = peak or peak_of(other, scored)
-            own = against_reference(scored, other, paired, white, compute, progress)
+            own = against_reference(scored, other, plain, white, compute, progress)
+            own |= perceptual.scores(PicturePair(scored, other, white), progress)
             each.append({"reference": other.name, **own, "peak": white})
         scores = {name: _mean([one[name] for one in each]) for name in paired}
         if "niqe" in wanted:
@@ -88,7 +95,7 @@ def compare(
         "result": scored.name,
         "level": scored.radiometry.level,
         "references": each,
-        "notes": undefined + _cautions(scored, references, scores.get("bands", [])),
+        "notes": undefined + [FID_NOTE] * ("fid" in wanted) + _cautions(scored, references, scores.get("bands", [])),
     }
 
 

@@ -28,8 +28,8 @@ TILE_VALUES = 2**22
 BLOCK_VALUES, BLOCK_WIDTH = 2**17, 256
 NIQE_BLOCK = 4 * niqe.PATCH
 
-Selection = Callable[[Window], np.ndarray | None]
-"""Which pixels of a window to score; None for all."""
+Selection = Callable[[Tile, Block, Block], np.ndarray | None]
+"""Which pixels of a padded tile to score, given the result's and the reference's blocks; None for all."""
 
 
 def in_score_units(scene: Scene, workers: int | None) -> Scene:
@@ -73,13 +73,13 @@ def counted(scenes: Sequence[Scene], blocks: Sequence[Block], with_blanks: bool 
     return ~np.logical_or.reduce(left_out) if left_out else None
 
 
-def _picture(scene: Scene, white: float) -> Picture:
+def picture_of(scene: Scene, white: float) -> Picture:
     level = scene.radiometry.level
     encoded = level == "display" or (level == "dn" and scene.header.dtype.itemsize == 1)
     return Picture.of(scene.bands.subset(scene.spectral), white, encoded)
 
 
-def _images(scene: Scene, block: Block, device: torch.device) -> Callable[[Window], Tensor]:
+def images_of(scene: Scene, block: Block, device: torch.device) -> Callable[[Window], Tensor]:
     """Any part of a block in score units, whatever it holds. It crosses to the device once, in its stored type."""
     values, (scale, offset) = (
         to_device(block.values, device),
@@ -90,7 +90,7 @@ def _images(scene: Scene, block: Block, device: torch.device) -> Callable[[Windo
     )
 
 
-def _part(valid: np.ndarray | None, window: Window, device: torch.device) -> Tensor | None:
+def valid_part(valid: np.ndarray | None, window: Window, device: torch.device) -> Tensor | None:
     part = None if valid is None else valid[window.slices]
     return None if part is None or part.all() else to_device(part, device)
 
@@ -116,20 +116,21 @@ def against_reference(
 ) -> dict[str, Any]:
     """The scores over the pixels that count in both scenes, or over `selection` whatever the result holds there."""
     shape, device = result.header.shape, choose_device(options.device)
-    suite = Suite(metrics, result.bands.subset(result.spectral), _picture(result, peak))
+    suite = Suite(metrics, result.bands.subset(result.spectral), picture_of(result, peak))
     size = _tile_size(result, options, 64)
     rows = max(32, BLOCK_VALUES // BLOCK_WIDTH // max(4, len(result.spectral)))
     block_shape = (rows, BLOCK_WIDTH) if device.type == "cpu" else (size, size)
 
     def tile_sums(core: Window) -> dict[str, Sums]:
-        padded = Tile.around(core, shape, suite.halo).padded
+        tile = Tile.around(core, shape, suite.halo)
+        padded = tile.padded
         blocks = result.read(padded), reference.read(padded)
-        valid = selection(padded) if selection else counted((result, reference), blocks)
+        valid = selection(tile, *blocks) if selection else counted((result, reference), blocks)
         sums: dict[str, Sums] = {}
         with tile_settings():
-            ours, theirs = _images(result, blocks[0], device), _images(reference, blocks[1], device)
+            ours, theirs = images_of(result, blocks[0], device), images_of(reference, blocks[1], device)
             for part in (Tile.around(part, shape, suite.halo) for part in split(core, block_shape)):
-                counts = _part(valid, part.padded.relative_to(padded), device)
+                counts = valid_part(valid, part.padded.relative_to(padded), device)
                 _merge(sums, suite.sums(ours(part.padded), theirs(part.padded), counts, part.inner))
         return sums
 
@@ -152,16 +153,16 @@ def niqe_patches(
 ) -> None:
     """Call `consume(features, sharpness)` for the patches of each block. A partial patch at the edge is left out."""
     height, width = (side // niqe.PATCH * niqe.PATCH for side in scene.header.shape)
-    picture, device = _picture(scene, peak_of(scene, scene)), choose_device(options.device)
+    picture, device = picture_of(scene, peak_of(scene, scene)), choose_device(options.device)
     size = _tile_size(scene, options, niqe.PATCH)
 
     def blocks(core: Window) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         padded = Tile.around(core, (height, width), niqe.HALO).padded
         block = scene.read(padded)
         # Saturated specks are part of a picture. A collar is flat, and gives no features.
-        valid, image = counted([scene], [block], with_blanks=True), _images(scene, block, device)
+        valid, image = counted([scene], [block], with_blanks=True), images_of(scene, block, device)
         for part in (Tile.around(part, (height, width), niqe.HALO) for part in split(core, (NIQE_BLOCK, NIQE_BLOCK))):
-            counts = _part(valid, part.padded.relative_to(padded), device)
+            counts = valid_part(valid, part.padded.relative_to(padded), device)
             yield niqe.patch_features(picture.grey(image(part.padded)), counts, part.inner)
 
     def tile_patches(core: Window) -> list[np.ndarray]:

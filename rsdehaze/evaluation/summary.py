@@ -1,7 +1,7 @@
 """A benchmark's table: each method's mean scores, with confidence intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from statistics import fmean, median
 from typing import Any
@@ -51,8 +51,13 @@ RANGES = {
 Row = dict[str, Any]
 
 
-def summarise(rows: Mapping[str, list[Row]], metrics: Sequence[str], parameters: Mapping[str, int | None]) -> list[Row]:
-    """A row per group and method. `rows` holds each method's pairs, in one order.
+def summarise(
+    rows: Mapping[str, list[Row]],
+    metrics: Sequence[str],
+    costs: Mapping[str, Row],
+    fid_of: Callable[[list[Row]], float | None],
+) -> list[Row]:
+    """A row per group and method. `rows` holds each method's pairs, in one order, and `costs` those of its network.
 
     A method is scored on a group only if it ran on all of it. The pairs that it did run on form a group of their own.
     """
@@ -70,26 +75,37 @@ def summarise(rows: Mapping[str, list[Row]], metrics: Sequence[str], parameters:
         {
             "group": group,
             "method": method,
-            **_summary([own[index] for index in members], [inputs[index] for index in members], own, metrics),
-            "parameters": parameters.get(method),
+            **_summary([own[index] for index in members], [inputs[index] for index in members], own, metrics, fid_of),
+            **costs.get(method, {"parameters": None, "gflops": None}),
         }
         for group, members in groups.items()
         for method, own in rows.items()
     ]
 
 
-def _summary(rows: list[Row], inputs: list[Row], every: list[Row], metrics: Sequence[str]) -> Row:
+def _summary(
+    rows: list[Row],
+    inputs: list[Row],
+    every: list[Row],
+    metrics: Sequence[str],
+    fid_of: Callable[[list[Row]], float | None],
+) -> Row:
     errors = [row["error"] for row in rows if row.get("error")]
     names = [f"{name}{part}" for name in (*metrics, "psnr_gain") for part in ("", "_low", "_high")]
     names += ["worse", "clear_psnr_median", "clear_psnr_min", "seconds_per_megapixel", "note", "cloud_painted"]
+    names += ["fid_samples"] if "fid" in metrics else []
     summary: Row = {"pairs": len(rows) - len(errors), "of": len(rows), **dict.fromkeys(names)}
     if errors:
         return summary | {"note": errors[0]}
     both = list(zip(rows, inputs, strict=True))
     gains = [row["psnr"] - before["psnr"] for row, before in both]
     columns = {
-        name: [(row[name], row["place"]) for row, before in both if before[name] is not None] for name in metrics
+        name: [(row[name], row["place"]) for row, before in both if before[name] is not None]
+        for name in metrics
+        if name != "fid"
     }
+    if "fid" in metrics:
+        summary |= {"fid": fid_of(rows), "fid_samples": sum(row["fid_samples"] for row in rows)}
     columns["psnr_gain"] = [(gain, row["place"]) for gain, row in zip(gains, rows, strict=True)]
     for name, column in columns.items():
         values, places = [value for value, _ in column], [place for _, place in column]

@@ -140,5 +140,5 @@ def test_an_interval_stays_within_its_score_s_range():
         {"place": place, "clear": place, "haze": "thin", "psnr": 20, "ssim": ssim}
         for place, ssim in (("a", 0.5), ("b", 0.9))
     ]
-    summary = summarise({"input": rows}, ["psnr", "ssim"], {})[0]
+    summary = summarise({"input": rows}, ["psnr", "ssim"], {}, lambda _: None)[0]
     assert (summary["ssim_low"], summary["ssim_high"]) == (-1, 1)

@@ -3,7 +3,11 @@ import json
 import runpy
 from dataclasses import dataclass
 
+import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
+from torch import nn
 
 from rsdehaze import RsdehazeError, benchmark
 from rsdehaze.errors import MethodError
@@ -57,6 +61,7 @@ def test_rows_hold_scores_levels_harm_and_costs(pairs):
     assert (idle["psnr"], idle["clear_psnr_min"], idle["parameters"]) == (rows["all", "input"]["psnr"], 80, 0)
     assert (rows["thin haze", "dcp"]["pairs"], rows["thick haze", "dcp"]["pairs"]) == (1, 2)
     assert rows["all", "physnet"]["parameters"] == sum(p.numel() for p in Weights.open("physnet").build().parameters())
+    assert rows["all", "physnet"]["gflops"] > 0 == idle["gflops"]
     assert rows["all", "physnet"]["seconds_per_megapixel"] > 0
 
 
@@ -81,6 +86,43 @@ def test_opaque_cloud_is_left_out_unless_kept(tmp_path):
     masked, kept = (benchmark(tmp_path, "dcp", keep_cloud=keep)["each"] for keep in (False, True))
     assert [row["pixels"] for row in masked + kept] == [48 * 64] * 2 + [64 * 64] * 2
     assert (masked[0]["psnr"], masked[0]["haze"]) == (pytest.approx(40), "smoky")
+
+
+def test_painted_cloud_is_counted_once_for_each_pixel_whatever_the_tiles(tmp_path):
+    cloudy = clear((100, 140)) + 100
+    cloudy[:, 50:80, 30:110], cloudy[:, 50:80, 30:50], cloudy[1, 50:80, 100:110] = 7000, 9500, 0
+    write(tmp_path / "a.tif", cloudy, nodata=0), write(tmp_path / "b.tif", clear((100, 140)))
+    (tmp_path / "pairs.csv").write_text("hazy,clear\na.tif,b.tif")
+    for size in (64, None):
+        rows = benchmark(tmp_path, "dcp,strength=0", model=nn.Hardtanh(0, 0.8), tile_size=size)["summary"]
+        assert [row["cloud_painted"] for row in rows[:3]] == [None, 0, 20 / 70]
+
+
+def convolutions_file(path):
+    """Three bands to five and back, by a 3 x 3 convolution of stride 2 and a transposed one of 2 x 2."""
+    nodes = [
+        helper.make_node("Conv", ["x", "down"], ["half"], pads=[1] * 4, strides=[2, 2]),
+        helper.make_node("ConvTranspose", ["half", "up"], ["y"], strides=[2, 2]),
+    ]
+    shapes = {"down": (5, 3, 3, 3), "up": (5, 3, 2, 2)}
+    weights = [numpy_helper.from_array(np.full(shape, 0.01, "float32"), name) for name, shape in shapes.items()]
+    ports = ([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (1, 3, 64, 64))] for name in "xy")
+    graph = helper.make_graph(nodes, "convolutions", *ports, weights)
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), path)
+    return path
+
+
+def test_a_model_is_benchmarked_with_its_parameters_and_flops(pairs):
+    file = convolutions_file(pairs.with_name("mine.onnx"))
+    module = nn.Sequential(nn.Conv2d(3, 5, 3, 2, 1, bias=False), nn.ConvTranspose2d(5, 3, 2, 2, bias=False))
+    for model in (file, module):
+        row = by_group(benchmark(pairs, "model,white=0.4", model=model, metrics="psnr"))["all", "model,white=0.4"]
+        assert (row["pairs"], row["parameters"], row["gflops"]) == (3, 195, pytest.approx(2 * 195 * 128**2 / 1e9))
+    command = ["benchmark", pairs, "--method", "dos", "--model"]
+    lines = invoke(*command, file).output.splitlines()
+    assert lines[0].endswith("GFLOPs") and lines[3].split()[0] == "model" and lines[3].split()[-2] == "195"
+    assert "is an input" in invoke(*command, file, "--csv", file, "--overwrite").output
+    assert "no such file" in invoke(*command, pairs.with_name("missing.onnx")).output
 
 
 def test_the_command_prints_a_table_and_saves_csv_without_losing_files(pairs):

@@ -69,7 +69,7 @@ def test_only_the_chosen_metrics_are_given_and_only_niqe_needs_no_reference(hazy
     assert "niqe" in invoke("compare", hazy_file).output
     for arguments, message in (
         (["--metric", "sam"], "needs a reference"),
-        (["--metric", "lpips"], "no metric 'lpips'"),
+        (["--metric", "brisque"], "no metric 'brisque'"),
         (["--peak", "nan"], "positive"),
     ):
         failed = invoke("compare", hazy_file, *arguments)

@@ -30,9 +30,13 @@ class Picture:
         """Linear sRGB."""
         return decode_srgb(self._shown(image)) if self.encoded else self._shown(image)
 
+    def srgb(self, image: Tensor) -> Tensor:
+        """Encoded sRGB, from 0 to 1."""
+        return self._shown(image) if self.encoded else encode_srgb(self._shown(image))
+
     def grey(self, image: Tensor) -> Tensor:
         """From 0 to 255: luma, or the mean of the bands if red, green and blue are not known."""
-        shown = self._shown(image) if self.encoded else encode_srgb(self._shown(image))
+        shown = self.srgb(image)
         return 255 * (luma(shown) if self.rgb else shown.mean(0))
 
 

@@ -28,6 +28,7 @@ WHY_UNDEFINED = {
     "qnr": "needs both SAM and ERGAS",
     "ciede2000": "needs red, green and blue bands; --bands or --sensor names them",
     "ndvi": "needs red and near-infrared bands with light in them; --bands or --sensor names them",
+    "lpips": "needs 16 x 16 pixels of red, green and blue bands; --bands or --sensor names them",
     "niqe": "needs a patch of 96 x 96 valid pixels that is not flat",
 }
 
