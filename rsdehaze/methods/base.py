@@ -147,13 +147,14 @@ class Restorer:
 
     `function` returns either the `Haze` on the coarse grid (if the method is `coarse`) or the restored spectral
     bands in working units. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
-    multiples of `align` from the scene's origin. `facts` go into the report.
+    multiples of `align` from the scene's origin. `facts` go into the report, and `advice` is shown as warnings.
     """
 
     function: Callable[[Patch], Haze | Tensor]
     halo: int = 0
     align: int = CELL
     facts: Mapping[str, Any] = field(default_factory=dict)
+    advice: Sequence[str] = ()
 
 
 def parameter(default: Any, help: str, low: float = -np.inf, high: float = np.inf, choices: Sequence[str] = ()) -> Any:

@@ -95,6 +95,10 @@ class Fitted:
                 from rsdehaze.methods.dcp import BandwiseDarkChannel
 
                 estimator = BandwiseDarkChannel().prepare(survey)
+        if restorer.advice:
+            scene = replace(
+                scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *restorer.advice))
+            )
         return cls(scene, method, options, restorer, guides, estimator)
 
     def tile(self, core: Window) -> Tile:

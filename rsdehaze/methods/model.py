@@ -14,6 +14,7 @@ from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.patchwork import Patchwork
 from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
 from rsdehaze.ops.cells import Summary
+from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.device import is_out_of_memory
 from rsdehaze.ops.filters import fill_all, mirrored
 from rsdehaze.options import MethodOptions
@@ -24,6 +25,10 @@ from tiling.grid import Shape, round_up
 USUAL_PATCH_PX = 512
 # An output whose mean lies this many whole ranges outside the declared one is in other units.
 STRAY_RANGES = 1.0
+# The input gets a warning if this share of it lies further than this share of the range outside the range,
+STRAY_SHARE, STRAY_MARGIN = 0.25, 0.1
+# or if nearly all of it lies within this share of the range from black.
+MIN_RANGE_USED = 0.01
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,24 @@ class OwnModel(Method):
         fitted = _Fitted(model, name.partition(" sha256:")[0], bands, Summary.of(survey.cells(bands)).typical)
         names = [survey.radiometry.bands.bands[band].name for band in bands]
         facts = {"weights": name, "network_inputs": [names], **patchwork.facts}
-        return Restorer(partial(patchwork.restore, partial(self._changes, fitted)), patchwork.halo, facts=facts)
+        restore = partial(patchwork.restore, partial(self._changes, fitted))
+        return Restorer(restore, patchwork.halo, facts=facts, advice=self._range_advice(survey.values(bands)))
+
+    def _range_advice(self, sample: Tensor) -> list[str]:
+        """A warning if the scene's values, which are NaN where invalid, do not suit `black` and `white`."""
+        values, span = sample[~sample.isnan()], self.white - self.black
+        dark, bright = band_quantiles(sample.reshape(1, -1), 0.01, 0.99).flatten().tolist()
+        stray = ((values < self.black - STRAY_MARGIN * span) | (values > self.white + STRAY_MARGIN * span)).float()
+        if stray.mean() > STRAY_SHARE:
+            fault = f"{float(stray.mean()):.0%} of its input is far outside that range and is clipped"
+        elif bright < self.black + MIN_RANGE_USED * span:
+            fault = "it sees a nearly black image"
+        else:
+            return []
+        return [
+            f"The scene's values run from {dark:.2g} to {bright:.2g}, but the model is given {self.black:g} to "
+            f"{self.white:g}, so {fault}. Check --param black and white, and the scene's --scale."
+        ]
 
     def _channels(self, bands: BandSet) -> list[int]:
         if self.bands.strip().lower() == "all":

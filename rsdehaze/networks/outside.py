@@ -75,7 +75,12 @@ class OnnxModel:
         session = _session(self.path, self.sha256, (image.device.index or 0) if image.is_cuda else None)
         (port,) = session.get_inputs()
         given = (image.movedim(1, -1) if self.channels_last else image).cpu().numpy()
-        results = session.run(None, {port.name: np.repeat(given, self.batch, 0).astype(ONNX_TYPES[port.type], "C")})
+        try:
+            results = session.run(None, {port.name: np.repeat(given, self.batch, 0).astype(ONNX_TYPES[port.type], "C")})
+        except Exception as error:  # onnxruntime has no exception of its own for a full device
+            if "Failed to allocate memory" in str(error):
+                raise torch.OutOfMemoryError(one_line(error)) from error
+            raise
         outputs = [torch.from_numpy(result) for result in results if isinstance(result, np.ndarray)]
         return [out[:1].movedim(-1 if self.channels_last else 1, 1) if out.ndim == 4 else out for out in outputs]
 

@@ -1,8 +1,11 @@
 import pickle
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import rasterio
 import torch
@@ -14,6 +17,7 @@ from torch import nn
 import rsdehaze
 from rsdehaze.methods.model import OwnModel
 from rsdehaze.networks import outside
+from rsdehaze.ops import device
 from rsdehaze.scene.bands import Band, BandSet
 from tests.support import NAMES, TRANSFORM, dehazed, difference, fitted, hazy, invoke, run, write
 from tiling.grid import Window
@@ -179,6 +183,56 @@ def test_a_module_that_does_not_fit_is_explained_and_leaves_nothing(hazy_file, t
     with pytest.raises(rsdehaze.RsdehazeError, match=cause) as raised:
         rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", model=model, param=param, tile_size=64, workers=2)
     assert "\n" not in str(raised.value) and list(tmp_path.iterdir()) == [hazy_file]
+
+
+@pytest.mark.parametrize(
+    ("param", "fault"),
+    [({"white": 0.02}, "far outside"), ({"black": 0.5}, "far outside"), ({"white": 255}, "black image")],
+)
+def test_input_that_does_not_suit_the_declared_range_gets_a_warning(hazy_file, tmp_path, param, fault):
+    assert fault in rsdehaze.dehaze_file(hazy_file, tmp_path / "a.tif", model=nn.Identity(), param=param).summary()
+    with pytest.warns(UserWarning, match=fault):
+        rsdehaze.dehaze(hazy() / 1e4, model=nn.Identity(), param=param, bands=NAMES)
+
+
+def test_a_suitable_range_gets_no_warning(hazy_file, tmp_path):
+    report = rsdehaze.dehaze_file(hazy_file, tmp_path / "a.tif", model=nn.Identity(), param={"white": 0.4})
+    assert "the model is given" not in report.summary()
+
+
+@pytest.mark.parametrize("kind", ["onnx", "torch"])
+def test_a_model_that_runs_out_of_device_memory_is_tried_again(hazy_file, tmp_path, monkeypatch, kind):
+    failures = []
+
+    def failing(function):
+        def call(*arguments):
+            if failures:
+                raise failures.pop()
+            return function(*arguments)
+
+        return call
+
+    if kind == "onnx":
+        model, error = pooling_file(tmp_path / "m.onnx"), Exception("Failed to allocate memory for requested buffer")
+        monkeypatch.setattr(onnxruntime.InferenceSession, "run", failing(onnxruntime.InferenceSession.run))
+    else:
+        model, error = Function(failing(lambda x: x / 2)), torch.OutOfMemoryError("CUDA out of memory")
+    monkeypatch.setattr(device, "device_queue", device.DeviceQueue())
+    options = {"model": model, "param": SMALL, "tile_size": 128, "workers": 2}
+    expected = run(hazy_file, "auto", **options)
+    failures.append(error)
+    assert np.array_equal(run(hazy_file, "auto", **options), expected) and not failures
+    failures += [error] * 100
+    with pytest.raises(rsdehaze.RsdehazeError, match="does not fit in the memory"):
+        run(hazy_file, "auto", **options)
+
+
+def test_the_documented_export_gives_the_modules_result(hazy_file, tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text("utf-8")
+    network = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Sigmoid())
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(torch.onnx.*?)```", guide, re.DOTALL)[1], {"torch": torch, "network": network})
+    assert difference(*(run(hazy_file, "auto", model=model) for model in ("mine.onnx", network))) <= 1
 
 
 def test_the_image_is_found_among_several_outputs(hazy_file):
