@@ -76,11 +76,14 @@ def _hits(found: Objects, truth: Objects, ranking: np.ndarray, thresholds: np.nd
     """(threshold, detection): in order of score, each detection takes the free true object that it overlaps most."""
     pairs = _neighbours(found, truth)
     overlaps = _overlaps(found, truth, pairs, thresholds.min() - ROUNDING)
-    order = np.lexsort((-pairs[1], -overlaps, ranking.argsort()[pairs[0]]))
+    ranks = ranking.argsort()[pairs[0]]
+    order = np.lexsort((-pairs[1], -overlaps, ranks))
     hits = np.zeros((len(thresholds), len(found.shapes)), bool)
     for row, threshold in zip(hits, thresholds, strict=True):
         matched, taken = set(), set()
-        for detection, target in zip(*pairs[:, order[overlaps[order] >= threshold - ROUNDING]].tolist(), strict=True):
+        enough = overlaps[order] >= threshold - ROUNDING
+        candidates = order[enough]
+        for detection, target in pairs[:, candidates].T.tolist():
             if detection not in matched and target not in taken:
                 matched.add(detection)
                 taken.add(target)
@@ -120,7 +123,9 @@ def detection_scores(found: Objects, truth: Objects, names: list[str], iou: floa
     for name, count in objects.items():
         own = np.array(members[name], "intp")
         precisions = [average_precision(row[own], count) for row in hits[:-1]] if count else []
-        classes[name] = _rates(hits[-1, own[kept[own]]], count) | {
+        confident = own[kept[own]]
+        counted = hits[-1, confident]
+        classes[name] = _rates(counted, count) | {
             "ap50": precisions[0] if count else None,
             "ap50_95": fmean(precisions) if count else None,
         }
