@@ -46,7 +46,7 @@ from rsdehaze.version import __version__
 if TYPE_CHECKING:
     from rsdehaze.series.guides import GuideCache
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = ".rsdehaze"
 FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
 
@@ -64,6 +64,8 @@ class ResumeRecord:
     format_version: int = FORMAT_VERSION
     version: str = "0.1.0"
     """The release that made the output. Only 0.1.0 wrote format 1, which does not say."""
+    neighbours: list[str] | None = None
+    """The other scenes of a series that guided it. Formats 1 and 2 do not say."""
 
     @classmethod
     def load(cls, target: Path) -> ResumeRecord | None:
@@ -78,7 +80,7 @@ class ResumeRecord:
         return record if same and record.format_version <= FORMAT_VERSION else None
 
     @classmethod
-    def write(cls, target: Path, fingerprint: str, draft: Path, report: Report) -> None:
+    def write(cls, target: Path, fingerprint: str, neighbours: list[str], draft: Path, report: Report) -> None:
         """Before `draft` moves to `target`, so that no stop can leave an output without its record."""
         try:
             status, path = draft.stat(), _path(target)
@@ -91,6 +93,7 @@ class ResumeRecord:
                 side_files,
                 _figures(report),
                 version=__version__,
+                neighbours=neighbours,
             )
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(asdict(record)), "utf-8")  # one cut short reads as none
@@ -270,18 +273,33 @@ class _Series:
         for source in sources:
             with suppress(RsdehazeError), open_file(source, read) as scene:
                 self.times[source], self._headers[source] = dated(scene), scene.header
+        self._names = set(map(_lasting_name, self.times))
 
-    def guided(self, source: str) -> MethodOptions:
-        """The options for one scene, with its neighbours as guides."""
+    def neighbours(self, source: str) -> list[str]:
+        """The scenes nearest in time that overlap this one."""
         with open_file(source, self._read) as scene:
             time, header = dated(scene), scene.header
         others = sorted(
             self.times.keys() - {source}, key=lambda other: (abs(self.times[other] - time), self.times[other], other)
         )
         overlapping = (other for other in others if _overlap(self._headers[other], header))
-        guides = list(islice(overlapping, DEFAULT_NEIGHBOURS if self._how.neighbours is None else self._how.neighbours))
-        self.cache.keep_only([self._headers[one].name for one in (source, *guides)])
-        return replace(self._how, guide=(*self._how.guide, *guides))
+        return list(islice(overlapping, DEFAULT_NEIGHBOURS if self._how.neighbours is None else self._how.neighbours))
+
+    def has_new(self, neighbours: list[str], record: ResumeRecord) -> bool:
+        """Whether a finished output would gain a date. One whose guides have left the batch could only lose."""
+        if record.neighbours is None or not self._names.issuperset(record.neighbours):
+            return False
+        return not set(map(_lasting_name, neighbours)).issubset(record.neighbours)
+
+    def guided(self, source: str, neighbours: list[str]) -> MethodOptions:
+        """The options for one scene, with its neighbours as guides."""
+        self.cache.keep_only([self._headers[one].name for one in (source, *neighbours)])
+        return replace(self._how, guide=(*self._how.guide, *neighbours))
+
+
+def _lasting_name(source: str) -> str:
+    """The same from any working folder."""
+    return os.path.realpath(source) if os.path.exists(source) else without_secrets(source)  # noqa: PTH110
 
 
 def _overlap(first: Header, second: Header) -> bool:
@@ -330,22 +348,24 @@ def _attempt(
     if target is None:
         return Outcome(shown, None, "ignored", "it holds only a mask or other by-products")
     try:
-        record = ResumeRecord.load(target)
+        record, message = ResumeRecord.load(target), ""
         wanted = partial(fingerprint, scene, read, how, write, series is not None)
+        neighbours = series.neighbours(scene) if series else []
         if record and not write.overwrite:
             if record.fingerprint != wanted(record.version):
                 raise TargetError(
                     f"{target} exists, made from another source or other settings; delete it, or pass --overwrite"
                 )
-            if record.complete(target):
+            if series and series.has_new(neighbours, record):
+                message = "made again with a new date"
+            elif record.complete(target):
                 message = "already finished" + f" by rsdehaze {record.version}" * (record.version != __version__)
                 return Outcome(shown, str(target), "skipped", message, **record.figures)
-            write = replace(write, overwrite=True)  # the same pixels again, for the side file that was lost
-        finish, cache = partial(ResumeRecord.write, target, wanted(__version__)), series.cache if series else None
-        report = run_file(
-            scene, target, read, series.guided(scene) if series else how, write, compute, None, finish, cache
-        )
-        return Outcome(shown, str(target), "done", "", **_figures(report))
+            write = replace(write, overwrite=True)  # for the new date, or for a side file that was lost
+        finish = partial(ResumeRecord.write, target, wanted(__version__), list(map(_lasting_name, neighbours)))
+        how, cache = (series.guided(scene, neighbours), series.cache) if series else (how, None)
+        report = run_file(scene, target, read, how, write, compute, None, finish, cache)
+        return Outcome(shown, str(target), "done", message, **_figures(report))
     except Exception as error:  # whatever one scene does, the others deserve their turn
         reason = str(error) if isinstance(error, RsdehazeError) else f"{type(error).__name__}: {error}"
         return Outcome(shown, None, "failed", without_secrets(" ".join(reason.split())))

@@ -49,7 +49,7 @@ def test_a_batch_record_of_format_1_still_marks_its_output_as_finished(hazy_file
         rsdehaze.batch(hazy_file, tmp_path / "out")
     (path,) = (tmp_path / "out" / ".rsdehaze").glob("*.json")
     record = json.loads(path.read_text()) | {"format_version": 1}
-    del record["version"]
+    del record["version"], record["neighbours"]
     path.write_text(json.dumps(record))
     (outcome,) = rsdehaze.batch(hazy_file, tmp_path / "out")
     assert outcome.status == "skipped" and "0.1.0" in outcome.message

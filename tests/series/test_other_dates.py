@@ -167,6 +167,21 @@ def test_what_needs_other_dates_is_refused_without_them(hazy_file, tmp_path):
             work()
 
 
+def test_a_new_date_remakes_the_outputs_that_it_would_guide_and_no_others(dates, tmp_path):
+    def statuses(sources, folder="out"):
+        return [one.status for one in rsdehaze.batch(sources, tmp_path / folder, series=True, neighbours=1)]
+
+    assert statuses(dates[1::2]) == ["done", "done"]
+    assert statuses([dates[0], *dates[1::2]]) == ["done", "done", "skipped"]
+    statuses(dates[:2], "at once")
+    assert np.array_equal(*(read(tmp_path / folder / dates[1].name) for folder in ("out", "at once")))
+    # Without the date that guided it, an output could only get worse.
+    assert statuses(dates[1::2]) == ["skipped", "skipped"]
+    (tmp_path / "out" / dates[3].name).write_text("edited")
+    assert statuses(dates) == ["skipped", "skipped", "done", "failed"]
+    assert (tmp_path / "out" / dates[3].name).read_text() == "edited"
+
+
 def test_a_scene_without_a_date_is_named_and_the_others_go_on(dates, tmp_path):
     write(dates[0].with_name("undated.tif"), ground())
     outcomes = rsdehaze.batch(dates[0].parent, tmp_path / "out", series=True)
