@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from rsdehaze.io.gdal import SIDE_TAG
 from rsdehaze.io.geotiff import Layout, geotiff
@@ -20,7 +21,7 @@ from rsdehaze.methods.registry import choose_method
 from rsdehaze.networks.physnet import ALIGN_CELLS
 from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.device import device_queue, float32_maths
-from rsdehaze.ops.encode import limits_of
+from rsdehaze.ops.encode import rewrite
 from rsdehaze.options import (
     Bands,
     ComputeOptions,
@@ -140,15 +141,14 @@ def add_scene(device: str, number: int, composite: Composite, first: Fitted, fit
 def stored(image: np.ndarray, scene: Scene, nodata: float | None) -> np.ndarray:
     """Working units as a scene stores its spectral bands. NaN becomes `nodata`, which no other value does."""
     scales, offsets = scene.radiometry.scaling(scene.spectral)
-    values, dtype = (image - offsets) / scales, scene.header.dtype
-    if limits := limits_of(dtype, nodata):
-        values = values.round().clip(*limits)
-        values[values == nodata] += 1
-    return np.nan_to_num(values, nan=0 if nodata is None else nodata).astype(dtype)
+    values, dtype = torch.from_numpy((image - offsets) / scales), scene.header.dtype
+    valid, whole = values.isfinite(), Window.whole(image.shape[1:])
+    values.masked_fill_(~valid, nodata or 0)
+    return rewrite(values, valid, whole, range(len(values)), lambda part, _: part, dtype, nodata).numpy().astype(dtype)
 
 
 def _fit_all(scenes: list[Scene], how: MethodOptions, workers: int | None) -> list[Fitted]:
-    """One sample is in memory at a time, so a scene whose level its companions change is surveyed again."""
+    """One sample is in memory at a time, so a scene whose level the others change is surveyed again."""
 
     def fit(scene: Scene) -> Fitted:
         with scene:
@@ -165,15 +165,9 @@ def _header(fits: list[Fitted], whole: Header) -> Header:
     bands = tuple(own.bands[index] for index in first.spectral)
     level = first.radiometry.level if first.radiometry.level_certain else None
     tags = with_provenance({}, method, fits[0].options, method.weights_identity(first.bands, fits[0].options), level)
-    nodata = (
-        own.nodata
-        if own.nodata is not None
-        else np.nan
-        if own.dtype.kind == "f"
-        else None
-        if own.dtype.itemsize == 1
-        else 0
-    )
+    nodata = own.nodata
+    if nodata is None and own.dtype.itemsize > 1:  # 8 bits have no value to spare, and get a mask
+        nodata = np.nan if own.dtype.kind == "f" else 0
     return replace(whole, bands=bands, nodata=nodata, has_mask=nodata is None, tags={"": tags}, overviews=())
 
 

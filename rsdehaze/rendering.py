@@ -27,6 +27,7 @@ from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM
 from rsdehaze.scene.header import BandHeader, Header
 from rsdehaze.scene.radiometry import CLEAREST_SKY_BLUE, RAYLEIGH_EXPONENT
 from rsdehaze.scene.scene import Scene
+from rsdehaze.scene.validity import find_saturated
 from tiling.grid import Window, split
 from tiling.schedule import default_workers, stream
 
@@ -164,14 +165,8 @@ def _colours(
     block = scene.read(window)
     image, shown = scene.in_working_units(block, scene.spectral), np.ones(window.shape, bool)
     if block.valid is not None:
-        # Saturated pixels are not dehazed, but they are part of the picture.
-        saturated = (image > white[:, None, None] * 0.99).all(0) & np.isfinite(image).all(0)
-        saturated &= (block.values[scene.spectral] != scene.header.nodata).all(0) & (
-            True if block.mask is None else block.mask
-        )
-        shown = block.valid[scene.spectral].any(0) | (
-            saturated & (block.values[scene.bands.having("alpha")] != 0).all(0)
-        )
+        is_white = ((image > white[:, None, None] * 0.99) & np.isfinite(image)).all(0)
+        shown = block.valid[scene.spectral].any(0) | find_saturated(block, is_white, scene.header.nodata, scene.bands)
     if area and (inside := area.inside(window)) is not None:
         shown &= inside
     image -= black.astype("float32")[:, None, None]

@@ -56,7 +56,8 @@ def rewrite(
             original = floats(source, bands)
             if can_hit_nodata:
                 assert nodata is not None
-                beside = (original - nodata).sign_().mul_(1 if limits else max(abs(nodata), 1) * 1e-6).add_(nodata)
+                step = 1 if limits else max(abs(nodata), 1) * 1e-6
+                beside = torch.full_like(original, step).copysign_(original - nodata).add_(nodata)
                 corrected = torch.where(corrected == nodata, beside, corrected)
             if valid is not None:
                 corrected = torch.where(valid[:, *strip.slices][list(bands)], corrected, original)

@@ -136,8 +136,7 @@ def find_valid(
     and pass through. That needs no search for a collar, and so cannot depend on the tile.
     """
     spectral = bands.having("spectral")
-    excluded = [] if mask is None else [~mask]
-    excluded += [values[index] == 0 for index in bands.having("alpha")]
+    excluded = _masked_out(values, mask, bands)
     eight_bit = values.dtype.itemsize == 1
     fills = {fill for fill in (nodata, None if eight_bit else 0) if fill is not None}
     if bands.sensor == "sentinel-2":
@@ -178,6 +177,16 @@ def find_valid(
     for index, where in faults.items():
         valid[index] &= ~where
     return valid
+
+
+def find_saturated(block: Block, white: np.ndarray, nodata: float | None, bands: BandSet) -> np.ndarray:
+    """Those of the `white` pixels that the file does not declare empty: no measurements, but part of a picture."""
+    empty = [(block.values[bands.having("spectral")] == nodata).all(0)]
+    return white & ~np.logical_or.reduce([*empty, *_masked_out(block.values, block.mask, bands)])
+
+
+def _masked_out(values: np.ndarray, mask: np.ndarray | None, bands: BandSet) -> list[np.ndarray]:
+    return [*([] if mask is None else [~mask]), *(values[index] == 0 for index in bands.having("alpha"))]
 
 
 def _uniform_fills(dtype: np.dtype, count: int) -> list[float]:

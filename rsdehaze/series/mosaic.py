@@ -1,6 +1,8 @@
 """One cloud-free image from many scenes on one grid: each pixel from the clearest scene, levelled where scenes meet."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date
+from itertools import combinations
 
 import numpy as np
 import torch
@@ -19,12 +21,31 @@ LEVEL_RADIUS = 10
 # Scenes are ranked over a tent of this radius too, so that one scene gives large pieces rather than specks.
 RANK_RADIUS = 4
 HALO = CELL * (2 * LEVEL_RADIUS + 2 * RANK_RADIUS + 4)
+# Where both scenes show the ground, one fades into the other under a tent of this radius.
+FADE_RADIUS = 1
+# A scene may take part in a fade from these scores up, which keeps cloud and its fringe out.
+FADE_SCORE = (0.3, 0.5)
+# Ground just beside a cloud keeps this share of its score, so that it still wins over cloud itself.
+BESIDE_CLOUD = 0.2
 # A later scene replaces an earlier one only if it is clearer by this much.
 BETTER_BY = 0.03
 # Across a seam between scenes of one date, a step of fewer standard errors than this is the ground's own.
 SIGNIFICANT = (3, 5)
 # Two scenes that differ by more than this, plus this share of the darker, show different things there, such as surf.
 LEVEL_SPREAD = (0.025, 0.2)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What a composite keeps of a scene that it has pixels from."""
+
+    share: Tensor
+    """Its share of each pixel, in half precision."""
+    ground: Tensor
+    """Its dehazed cell means."""
+    shows: Tensor
+    """How surely each cell shows the ground."""
+    day: date | None
 
 
 @dataclass
@@ -40,8 +61,8 @@ class Composite:
     source: Tensor
     """The number of each pixel's scene, from 1; 0 where there is none."""
     classes: Tensor
-    cells: dict[int, tuple[Tensor, Tensor, object]] = field(default_factory=dict)
-    """By number: a scene's dehazed cell means, where they show the ground, and its date."""
+    parts: dict[int, _Part] = field(default_factory=dict)
+    """By the scene's number."""
 
     @classmethod
     def empty(cls, window: Window, bands: int) -> Composite:
@@ -59,55 +80,73 @@ class Composite:
         if evidence is None:
             return self
         haze, whole = evidence.haze, Window.whole(self.window.shape)
-        score, shows = _rank(haze)
-        score = Spread(score).over(whole)[0]
-        if not (score > self.score + BETTER_BY).any():
+        rank, shows = _rank(haze)
+        score = Spread(rank).over(whole)[0]
+        wins = score > self.score + BETTER_BY
+        if not wins.any():
             return self
         scene = fitted.scene
         hazy = torch.from_numpy(scene.image(self.window))
-        wins, black = (
-            (score > self.score + BETTER_BY) & hazy[0].isfinite(),
-            torch.tensor(scene.radiometry.black)[:, None, None],
-        )
+        valid, black = hazy[0].isfinite(), torch.tensor(scene.radiometry.black)[:, None, None]
+        wins &= valid
+        share = self._fade(wins, rank * (haze.weight == 1)) * valid
         invert = haze.scaled(fitted.options.strength).inversion(torch.ones(1), torch.zeros(1), black)
-        clear, places = invert(hazy.clone(), whole), [scene.spectral.index(band) for band in bands]
+        clear, places = invert(hazy.nan_to_num_().clone(), whole), [scene.spectral.index(band) for band in bands]
+        change = torch.sub(clear, hazy, out=hazy)
         classes = haze.classes[0].repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[whole.slices]
-        source = self.source.masked_fill(wins, number)
-        cells = {**self.cells, number: (haze.ground()[places] * unit, shows, scene.time and scene.time.date())}
+        rest = 1 - share
+        parts = {earlier: replace(part, share=(part.share * rest).half()) for earlier, part in self.parts.items()}
+        parts[number] = _Part(share.half(), haze.ground()[places] * unit, shows, scene.time and scene.time.date())
         return Composite(
             self.window,
-            torch.where(wins, clear[places] * unit, self.image),
-            torch.where(wins, (clear - hazy)[places] * unit, self.change),
+            torch.lerp(self.image, clear[places].mul_(unit), share),
+            torch.lerp(self.change, change[places].mul_(unit), share),
             torch.where(wins, score, self.score),
-            source,
-            torch.where(wins, torch.where(classes >= CLOUD, classes, (clear != hazy).any(0)), self.classes).int(),
-            {kept: cells[kept] for kept in source.unique().tolist() if kept},
+            self.source.masked_fill(wins, number),
+            torch.where(wins, torch.where(classes >= CLOUD, classes, change.any(0)), self.classes).int(),
+            {kept: part for kept, part in parts.items() if part.share.any()},
         )
+
+    def _fade(self, wins: Tensor, rank: Tensor) -> Tensor:
+        """A new scene's share of each pixel: `wins`, with a soft edge where the ground shows on both sides."""
+        hard, whole = wins.float(), Window.whole(self.window.shape)
+        if not self.parts:
+            return hard
+        everywhere = torch.ones_like(rank)
+        won = smooth(avg_pool2d(hard[None], CELL, ceil_mode=True), everywhere, FADE_RADIUS)
+        # Each side tapers off towards its own edge and its own cloud.
+        fit = smoothstep(torch.cat([rank, avg_pool2d(self.score[None], CELL, ceil_mode=True)]), *FADE_SCORE)
+        fit = fit * smoothstep(smooth(fit, everywhere, FADE_RADIUS), 0.6, 1)
+        new, old = Spread(fit * torch.cat([won, 1 - won])).over(whole)
+        old = old * (self.source > 0)
+        return (new + 1e-3 * hard) / (new + old + 1e-3)
 
     def finished(self, core: Window) -> tuple[np.ndarray, np.ndarray]:
         """Over `core`: the levelled image, NaN where no scene reaches; and each pixel's scene and class."""
         inner, shows = core.relative_to(self.window), self.classes < CLOUD
         image, source = self.image[:, *inner.slices].clone(), self.source[inner.slices]
-        areas = {number: _tent(_pooled((self.source == number).float()[None])) for number in self.cells}
+        areas = {number: _tent(_pooled(part.share[None].float())) for number, part in self.parts.items()}
         total = sum(areas.values(), torch.tensor(1e-6))
-        offsets = dict.fromkeys(self.cells, torch.zeros(()))
-        for first in self.cells:
-            for second in (other for other in self.cells if other > first and (areas[first] * areas[other]).any()):
+        offsets = dict.fromkeys(self.parts, torch.zeros(()))
+        for first, second in combinations(self.parts, 2):
+            if (areas[first] * areas[second]).any():
                 # At the seam the two shares add up to 1, so the scenes meet half way.
                 step = self._step(first, second, shows)
                 offsets[first] = offsets[first] + step * areas[second] / total
                 offsets[second] = offsets[second] - step * areas[first] / total
+        darkest = -0.9 * image.clamp_min(0)
         for number, offset in offsets.items():
             if offset.any():
-                own = source == number
-                image += torch.maximum(Spread(offset).over(inner), -0.9 * image.clamp_min(0)) * own
-        return image.masked_fill_(source == 0, torch.nan).numpy(), torch.stack(
-            [source, self.classes[inner.slices]]
-        ).numpy()
+                image.addcmul_(
+                    torch.maximum(Spread(offset).over(inner), darkest), self.parts[number].share[inner.slices]
+                )
+        origin = torch.stack([source, self.classes[inner.slices]])
+        return image.masked_fill_(source == 0, torch.nan).numpy(), origin.numpy()
 
     def _step(self, first: int, second: int, shows: Tensor) -> Tensor:
         """How much brighter the second scene is near their seam: from their overlap, or else across it."""
-        (ours, our_weight, our_date), (theirs, their_weight, their_date) = self.cells[first], self.cells[second]
+        one, other = self.parts[first], self.parts[second]
+        ours, theirs = one.ground, other.ground
         sums = near = torch.zeros(())
         for dim in (-2, -1):
             here, there = (
@@ -124,12 +163,12 @@ class Composite:
             near = maximum((sums[-1:] > 0).float(), 1)
             *totals, count = _tent(sums).split(len(ours))
             change, own, squares = (part / (count + 1e-6) for part in totals)
-            if our_date is None or their_date is None or our_date == their_date:
+            if one.day is None or other.day is None or one.day == other.day:
                 pixels = count * CELL**2 * (2 * LEVEL_RADIUS + 1) ** 2
                 errors = own.abs() / ((squares - own * own).clamp_min(1e-10) / (pixels / 4).clamp_min(1)).sqrt()
                 own = own * smoothstep(errors, *SIGNIFICANT)
             across = change + own
-        weight = our_weight * their_weight * (0.02 + near) * (theirs - ours).isfinite()
+        weight = one.shows * other.shows * (0.02 + near) * (theirs - ours).isfinite()
         difference = (theirs - ours).nan_to_num()
         usual = LEVEL_SPREAD[0] + LEVEL_SPREAD[1] * torch.minimum(ours, theirs).nan_to_num().clamp_min(0)
         weight = weight / (1 + (difference / usual).amax(0) ** 4 + (difference / usual).amin(0) ** 4)
@@ -140,8 +179,9 @@ class Composite:
 def _rank(haze: Haze) -> tuple[Tensor, Tensor]:
     """Each cell's score, from 1 for clear down to 0 for cloud; and how surely it shows the ground."""
     known = (haze.weight > 0).float()
-    doubt = box_filter(known, 1)(maximum(smoothstep(haze.hidden, 0.1, 0.7) * known, 2))
-    own = (1 - doubt) * (1 - 0.5 * smoothstep(haze.amount, 0, 0.5).sqrt())
+    hidden = smoothstep(haze.hidden, 0.1, 0.7) * known
+    doubt = box_filter(known, 1)(maximum(hidden, 2))
+    own = (1 - torch.lerp(doubt, hidden, BESIDE_CLOUD)) * (1 - 0.5 * smoothstep(haze.amount, 0, 0.5).sqrt())
     return 0.6 * own + 0.4 * smooth(own, known, RANK_RADIUS), (1 - doubt) * (haze.weight == 1)
 
 

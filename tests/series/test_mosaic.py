@@ -52,6 +52,14 @@ def test_scenes_of_other_days_are_levelled_where_they_meet(tmp_path, overlap):
     assert step(read(tmp_path / "out.tif"), clear(SHAPE)) < step(unlevelled, clear(SHAPE)) / 8
 
 
+def test_water_that_differs_from_place_to_place_meets_with_no_edge(tmp_path):
+    calm = np.broadcast_to(np.array([500, 380, 150, 60])[:, None, None], (4, *SHAPE)).astype("uint16")
+    streaked = (calm + 60 * (1 + np.sin(np.arange(SHAPE[0]) / 6))[:, None]).astype("uint16")
+    sources = halves(tmp_path, calm, streaked, 100, ("20240501.tif", "20240601.tif"))
+    rsdehaze.mosaic(sources, tmp_path / "out.tif", level="sr")
+    assert np.abs(np.diff(read(tmp_path / "out.tif")[:, 32:-32].astype(int))).max() < 15  # a cut would give 60
+
+
 def test_cloud_gives_way_clear_wins_over_corrected_and_the_side_layer_says_which(tmp_path):
     cloudy, hidden = clouded(clear(SHAPE))
     sources = [write(tmp_path / f"{n}.tif", values) for n, values in enumerate((hazy(SHAPE), cloudy, clear(SHAPE) + 5))]
@@ -108,6 +116,14 @@ def test_render_writes_a_cog_a_png_and_a_jpeg_with_nodata_out_of_the_way(tmp_pat
     assert np.array_equal(np.moveaxis(np.array(Image.open(tmp_path / "out.png")), 2, 0), picture)
     assert psnr(np.moveaxis(np.array(Image.open(tmp_path / "out.jpg")), 2, 0), picture[:3], 255) > 30
     assert "overwrite" in invoke("render", source, tmp_path / "out.png").output
+
+
+def test_render_shows_saturated_pixels_unless_they_are_masked(tmp_path):
+    values, mask = clear(), np.ones((200, 264), bool)
+    values[:, :20], mask[:10] = 65535, False
+    rsdehaze.render(write(tmp_path / "in.tif", values, mask=mask), tmp_path / "out.png")
+    picture = read(tmp_path / "out.png")
+    assert np.array_equal(picture[3] > 0, mask) and (picture[:, 10:20] == 255).all()
 
 
 def test_render_takes_the_sky_s_blue_out_and_can_share_a_stretch(tmp_path):
