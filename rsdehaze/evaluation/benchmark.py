@@ -119,6 +119,7 @@ def benchmark(
             keep_cloud=keep_cloud,
             read=read,
             perceptual=Perceptual.load(wanted, metric_weights, compute),
+            known={},
         )
         rows: dict[str, list[Row]] = {INPUT: [], **{spec.label: [] for spec in chosen}}
         labels = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from rsdehaze.api import dehaze_file
 from rsdehaze.errors import RsdehazeError
 from rsdehaze.evaluation.datasets import HAZE_LEVELS
-from rsdehaze.evaluation.measure import against_reference, counted, in_score_units, naturalness, peak_of
+from rsdehaze.evaluation.measure import against_reference, counted, in_score_units, naturalness, peak_of, surveyed
 from rsdehaze.evaluation.method_specs import CIRCULAR, MethodSpec
 from rsdehaze.evaluation.metrics.names import PERCEPTUAL
 from rsdehaze.evaluation.perceptual import Perceptual, PicturePair
@@ -27,6 +27,7 @@ from rsdehaze.options import (
     ReadOptions,
 )
 from rsdehaze.scene.bands import BLUE_UM
+from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
 from tiling.grid import Tile, Window
@@ -56,12 +57,21 @@ class BenchmarkPair:
     @classmethod
     @contextmanager
     def open(
-        cls, pair: Pair, metrics: tuple[str, ...], keep_cloud: bool, read: ReadOptions, perceptual: Perceptual
+        cls,
+        pair: Pair,
+        metrics: tuple[str, ...],
+        keep_cloud: bool,
+        read: ReadOptions,
+        perceptual: Perceptual,
+        known: dict[tuple[Path, Path], tuple[Radiometry, Radiometry]],
     ) -> Iterator[BenchmarkPair]:
+        """`known` keeps what the survey finds, for the next time that the pair is opened."""
         compute = perceptual.options
         with open_file(pair.hazy, read) as hazy, open_beside(pair.clear, hazy) as clear:
-            hazy = in_score_units(hazy, compute.workers)
-            clear = like(clear.survey(compute.workers)[0], hazy)
+            if (key := (pair.hazy, pair.clear)) not in known:
+                known[key] = surveyed(hazy, compute.workers).radiometry, surveyed(clear, compute.workers).radiometry
+            hazy = in_score_units(replace(hazy, settled=known[key][0]), compute.workers)
+            clear = like(replace(clear, settled=known[key][1]), hazy)
             hazy.radiometry.refuse_other_level(clear.radiometry, str(pair.clear))
             yield cls(pair, hazy, clear, metrics, keep_cloud, compute, perceptual)
 

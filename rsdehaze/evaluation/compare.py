@@ -71,12 +71,12 @@ def compare(
         scored = scenes.enter_context(open_any(result, read))
         references = [scenes.enter_context(open_beside(item, scored)) for item in given]
 
-        from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of
+        from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of, surveyed
         from rsdehaze.evaluation.metrics.suite import WHY_UNDEFINED
         from rsdehaze.evaluation.perceptual import Perceptual, PicturePair
 
         scored, each = in_score_units(scored, compute.workers), []
-        references = [like(other.survey(compute.workers)[0], scored) for other in references]
+        references = [like(surveyed(other, compute.workers), scored) for other in references]
         perceptual = Perceptual.load(wanted, metric_weights, compute)
         plain = tuple(name for name in paired if name not in PERCEPTUAL)
         for other in references:

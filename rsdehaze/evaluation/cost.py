@@ -15,7 +15,7 @@ from rsdehaze.networks.weights import NETWORKS, Weights
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.scene import Scene
+from rsdehaze.scene.scene import Scene, sample_windows
 from tiling.grid import Window
 
 CHIP = Window.whole((256, 256))
@@ -61,7 +61,8 @@ class _Values:
 
 def _chip(scene: Scene) -> Scene:
     """Valid pixels of the scene, repeated to fill a scene of their own, so that no method skips any."""
-    block = scene.sample()[0]
+    blocks = (scene.read(window) for windows in sample_windows(scene.header) for window in windows)
+    block = next(one for one in blocks if one.valid is None or one.valid[scene.spectral].any())
     pixels = block.values.reshape(len(block.values), -1)
     if block.valid is not None:
         pixels = pixels[:, block.valid[scene.spectral].any(0).ravel()]

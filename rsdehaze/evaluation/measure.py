@@ -25,16 +25,22 @@ from tiling.schedule import stream
 
 TILE_VALUES = 2**22
 # On a CPU a tile is worked in blocks of this many values, which keeps every temporary in cache.
-BLOCK_VALUES, BLOCK_WIDTH = 2**17, 256
+BLOCK_VALUES, BLOCK_WIDTH = 2**18, 512
 NIQE_BLOCK = 4 * niqe.PATCH
 
 Selection = Callable[[Tile, Block, Block], np.ndarray | None]
 """Which pixels of a padded tile to score, given the result's and the reference's blocks; None for all."""
 
 
+def surveyed(scene: Scene, workers: int | None) -> Scene:
+    """The scene with its radiometry settled. Odd pixels count in a score, so tiles need no search for them."""
+    scene = scene if scene.settled else scene.survey(workers)[0]
+    return replace(scene, settled=replace(scene.radiometry, usual=()))
+
+
 def in_score_units(scene: Scene, workers: int | None) -> Scene:
     """The surveyed scene in reflectance, from 0 to 1 for a picture, or in its stored values at level dn."""
-    scene = scene.survey(workers)[0]
+    scene = surveyed(scene, workers)
     found, count = scene.radiometry, len(scene.bands.bands)
     return (
         replace(scene, settled=replace(found, scales=(1.0,) * count, offsets=(0.0,) * count))

@@ -83,14 +83,30 @@ class Atmosphere:
         window: Window,
         valid: Tensor | None = None,
         white: float = BRIGHTEST_AIRLIGHT_REFLECTANCE,
+        near: Tensor | None = None,
     ) -> Hazed:
-        """`ground` is (band, row, column) over `window`. `white` is the brightest that a veil can be."""
-        hazed = self._scatter(ground, wavelengths_um, window, valid)
+        """`ground` is (band, row, column) over `window`. `white` is the brightest that a veil can be.
+
+        `near` is `surroundings` over the same pixels, if it was found from a wider window.
+        """
+        hazed = self._scatter(ground, wavelengths_um, window, valid, near)
         for veil in self.veils:
             hazed = replace(hazed, image=veil.apply(hazed.image, wavelengths_um, window, white))
         return hazed
 
-    def _scatter(self, ground: Tensor, wavelengths_um: np.ndarray, window: Window, valid: Tensor | None) -> Hazed:
+    @property
+    def shades_ground(self) -> bool:
+        """Whether the light on the ground, and so `surroundings`, depends on the haze."""
+        return bool(self.side_light) or any(layer.top for layer in self.layers)
+
+    def surroundings(self, lit: Tensor, valid: Tensor | None) -> Spread:
+        """J_near of the ground as it is lit. It is the only term that reaches beyond a pixel."""
+        cells = pool(lit, valid)
+        return Spread(smooth(cells.mean, cells.weight, self.adjacency_cells))
+
+    def _scatter(
+        self, ground: Tensor, wavelengths_um: np.ndarray, window: Window, valid: Tensor | None, near: Tensor | None
+    ) -> Hazed:
         if not self.layers:
             return Hazed(ground, ground, torch.zeros(window.shape), torch.zeros(window.shape))
         extinction, backscatter, absorption, sun_loss = torch.zeros((4, *ground.shape))
@@ -108,8 +124,8 @@ class Atmosphere:
                 sun_loss.addcmul_(shading, self.sun_loss * per_unit[1] + 1.4 * per_unit[2])
         if self.side_light:
             lit = lit * torch.exp(self.side_light * smoothstep(backscatter[0].mean(), 0, 0.035))
-        cells = pool(lit, valid)
-        near = Spread(smooth(cells.mean, cells.weight, self.adjacency_cells)).over(Window.whole(window.shape))
+        if near is None:
+            near = self.surroundings(lit, valid).over(Window.whole(window.shape))
         reflected = backscatter / (backscatter + 1)
         direct = extinction.neg_().exp_()
         diffuse = absorption.neg_().exp_().div_(backscatter.mul_(self.view_loss).add_(1)).sub_(direct).clamp_min_(0)

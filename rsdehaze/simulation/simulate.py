@@ -1,7 +1,7 @@
 """Simulated haze on a scene of any size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -101,7 +101,8 @@ def simulate(
         size = max(1, max(scene.header.shape) / PATTERN_SCENE_PX) ** 0.8
         atmosphere = Atmosphere.draw(np.random.default_rng(seed), kinds, patchy, size).scaled(amount)
         survey = Survey(scene.header, radiometry, [Patch.of(block, radiometry) for block in sample], MethodOptions())
-        hazer = _Hazer.of(scene, survey, atmosphere)
+        # Odd pixels get haze like any other, so tiles need no search for them.
+        hazer = _Hazer.of(replace(scene, settled=replace(radiometry, usual=())), survey, atmosphere)
 
         note = {"RSDEHAZE_SIMULATED": f"{', '.join(kinds)}; amount {amount:g}; seed {seed}"}
         header = scene.header.tagged(note)
@@ -146,10 +147,18 @@ class _Hazer:
         with tile_settings():
             patch = Patch.of(block, self.scene.radiometry)
             image, valid = patch.image(self.bands), None if patch.valid is None else patch.valid[self.bands]
-            ground = torch.addcmul(self.shift, image, self.scale)
+            ground, window, near = torch.addcmul(self.shift, image, self.scale), tile.padded, None
+            if not self.atmosphere.shades_ground:  # then all but the neighbouring ground can do without the halo
+                near, window = self.atmosphere.surroundings(ground, valid).over(tile.inner), core
+                patch, image, ground = (
+                    patch.part(tile.inner),
+                    image[:, *tile.inner.slices],
+                    ground[:, *tile.inner.slices],
+                )
             white = 1 if self.scene.radiometry.level == "display" else BRIGHTEST_AIRLIGHT_REFLECTANCE
-            hazy = self.atmosphere.apply(ground, self.wavelengths_um, tile.padded, valid, white).image
+            hazy = self.atmosphere.apply(ground, self.wavelengths_um, window, valid, white, near).image
             correct = towards(image + (hazy - ground) / self.scale, 1, *patch.scaling(self.bands))
-            values = rewrite(patch.values, patch.valid, tile.inner, self.bands, correct, header.dtype, header.nodata)
+            inner = core.relative_to(window)
+            values = rewrite(patch.values, patch.valid, inner, self.bands, correct, header.dtype, header.nodata)
         mask = None if block.mask is None else block.mask[tile.inner.slices]
         return to_stored(values, block.values[:, *tile.inner.slices], header.nodata), mask

@@ -50,18 +50,22 @@ def _saturation(chroma: Tensor) -> Tensor:
     return (power / (power + 1)).sqrt_()
 
 
+def _length(a: Tensor, b: Tensor) -> Tensor:
+    return (a * a).addcmul_(b, b).sqrt_()
+
+
 def ciede2000(first: Tensor, second: Tensor) -> Tensor:
-    """Between CIELAB colours (channel, ...)."""
+    """Between CIELAB colours (channel, ...). Signs stand in for comparisons, which are slow on a CPU."""
     lightness, a, b = torch.stack([first, second], 1)
-    a = a * (1.5 - 0.5 * _saturation(torch.hypot(a, b).mean(0)))
-    chroma, hue = torch.hypot(a, b), torch.atan2(b, a)
-    hue = torch.where(hue < 0, hue + TURN, hue)
+    a = a * (1.5 - 0.5 * _saturation(_length(a, b).mean(0)))
+    chroma, hue = _length(a, b), torch.atan2(b, a)
+    hue.add_(hue.clamp_max(0).sign_(), alpha=-TURN)
 
     # Where either colour is grey, the hue difference is multiplied by zero, and so is all that the mean hue enters.
     step, mean_hue = hue[1] - hue[0], hue.mean(0)
-    wraps = step.abs() > math.pi
-    step = torch.where(wraps, step - TURN * step.sign(), step)
-    mean_hue = torch.where(wraps, (mean_hue + math.pi) % TURN, mean_hue)
+    wraps = (step.abs() - math.pi).sign_().clamp_min_(0)
+    step.addcmul_(wraps, step.sign(), value=-TURN)
+    mean_hue = mean_hue.add_(wraps, alpha=math.pi) % TURN
     mean_chroma, from_middle = chroma.mean(0), (lightness.mean(0) - 50) ** 2
 
     t = (

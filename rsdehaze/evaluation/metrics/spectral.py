@@ -13,26 +13,26 @@ from tiling.reduce import Sums
 
 def spectral_angle(result: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     """The angle in degrees between (band, ...) spectra, and where it is defined: neither is all zero."""
-    lengths = [image.square().sum(0).sqrt_() for image in (result, reference)]
+    lengths = [(image * image).sum(0).sqrt_() for image in (result, reference)]
     defined = (lengths[0] > 0) & (lengths[1] > 0)
     # From the chord between the unit vectors: the arc cosine loses small angles in float32.
     chord = (result / lengths[0]).sub_(reference / lengths[1]).square_().sum(0).sqrt_()
     return torch.rad2deg(chord.mul_(0.5).clamp_max_(1).asin_().nan_to_num_()).mul_(2), defined
 
 
-def spectral_sums(result: Tensor, reference: Tensor, valid: Tensor | None = None) -> Sums:
+def spectral_sums(result: Tensor, reference: Tensor, valid: Tensor | None = None, with_angle: bool = True) -> Sums:
     """Sums over the pixels of (band, row, column) images where `valid` (row, column) is true."""
     if valid is not None:
         result, reference = (torch.where(valid, image, 0) for image in (result, reference))
     error = result - reference
-    angle, defined = spectral_angle(result, reference)
+    angle, angles = map(total, spectral_angle(result, reference)) if with_angle else (0, 0)
     return Sums.of(
         pixels=math.prod(result.shape[1:]) if valid is None else total(valid),
         reference=total(reference),
         error=total(error),
         squared_error=total(error.square_()),
-        angle=total(angle),
-        angles=total(defined),
+        angle=angle,
+        angles=angles,
     )
 
 

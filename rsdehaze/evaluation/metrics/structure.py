@@ -7,6 +7,7 @@ S and D of s and d. That takes four window means in place of five, and is exactl
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import torch
@@ -67,24 +68,31 @@ def _factor(moment: Tensor, constant: float) -> Tensor:
     return (both - moment[1]).div_(both.add_(moment[1]))
 
 
-def ssim_map(result: Tensor, reference: Tensor, peak: float) -> Tensor:
-    squares, variances = _moments(result, reference)
-    return _factor(squares, (K1 * peak) ** 2).mul_(_factor(variances, (K2 * peak) ** 2))
-
-
-def uiqi_map(result: Tensor, reference: Tensor) -> Tensor:
-    """A factor that is 0 / 0 counts as 1, as in the authors' code."""
-    squares, variances = _moments(precise(result), precise(reference))
-    flat = variances.sum(0) <= FLAT * squares.sum(0)
+def _uiqi(squares: Tensor, variances: Tensor) -> Tensor:
+    """From float64 moments. A factor that is 0 / 0 counts as 1, as in the authors' code."""
+    flat = variances[0] + variances[1] <= FLAT * (squares[0] + squares[1])
     return _factor(squares, 0).nan_to_num_(1).mul_(_factor(variances, 0).masked_fill_(flat, 1))
 
 
-def structure_sums(result: Tensor, reference: Tensor, valid: Tensor | None, peak: float, name: str) -> Sums:
-    """`name`, which is ssim or uiqi, over the windows that lie wholly on valid pixels of these images."""
-    if min(result.shape[1:]) <= 2 * RADIUS:
-        return Sums()
-    index = ssim_map(result, reference, peak) if name == "ssim" else uiqi_map(result, reference)
-    if valid is None:
-        return Sums.of(total=total(index).sum(), count=index.numel())
-    whole = clear_of_gaps(valid, RADIUS)[RADIUS:-RADIUS, RADIUS:-RADIUS].to(index.device)
-    return Sums.of(total=total(torch.where(whole, index, 0)).sum(), count=total(whole) * len(index))
+def _ssim(squares: Tensor, variances: Tensor, peak: float) -> Tensor:
+    return _factor(squares.float(), (K1 * peak) ** 2).mul_(_factor(variances.float(), (K2 * peak) ** 2))
+
+
+def structure_sums(
+    result: Tensor, reference: Tensor, valid: Tensor | None, peak: float, metrics: Sequence[str]
+) -> dict[str, Sums]:
+    """Those of ssim and uiqi that are among `metrics`, over the windows that lie wholly on valid pixels."""
+    names = [name for name in ("ssim", "uiqi") if name in metrics]
+    if not names or min(result.shape[1:]) <= 2 * RADIUS:
+        return {}
+    moments = _moments(precise(result), precise(reference)) if "uiqi" in names else _moments(result, reference)
+    whole = None if valid is None else clear_of_gaps(valid, RADIUS)[RADIUS:-RADIUS, RADIUS:-RADIUS]
+    sums = {}
+    for name in names:
+        index = _ssim(*moments, peak) if name == "ssim" else _uiqi(*moments)
+        if whole is None:
+            sums[name] = Sums.of(total=total(index).sum(), count=index.numel())
+        else:
+            index = torch.where(whole.to(index.device), index, 0)
+            sums[name] = Sums.of(total=total(index).sum(), count=total(whole) * len(index))
+    return sums

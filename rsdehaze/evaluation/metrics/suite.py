@@ -52,14 +52,10 @@ class Suite:
                 return {}
             result, reference = (torch.where(valid, image, 0) for image in (result, reference))
         picture, wanted = self.picture, self.metrics
-        sums: dict[str, Sums] = {
-            name: structure_sums(result, reference, valid, picture.white, name)
-            for name in ("ssim", "uiqi")
-            if name in wanted
-        }
+        sums = structure_sums(result, reference, valid, picture.white, wanted)
         result, reference = (image[:, *inner.slices].contiguous() for image in (result, reference))
         valid = None if valid is None else valid[inner.slices]
-        sums["spectral"] = spectral_sums(result, reference, valid)
+        sums["spectral"] = spectral_sums(result, reference, valid, with_angle="sam" in wanted or "qnr" in wanted)
         if "bands" in wanted:
             sums["bands"] = regression_sums(result, reference, valid)
         if "ciede2000" in wanted and picture.rgb:
