@@ -16,6 +16,7 @@ from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.io.cube import ArraySource, Cube, UpdateTags
 from rsdehaze.io.labels import FLAGS_COORDINATE, VALID_COORDINATE
 from rsdehaze.io.opening import open_beside
+from rsdehaze.io.radar import open_radar
 from rsdehaze.methods.base import Method
 from rsdehaze.methods.fitted import Fitted, Neighbour, dates_halo, with_provenance
 from rsdehaze.methods.registry import choose_method
@@ -121,12 +122,13 @@ def _run(given: Mapping[str, Any], as_layers: bool) -> tuple[Cube, Scene, Any, U
     """The cube, its first date, the values or layers as (*dates, plane, y, x), and what happens to attributes."""
     cube, scenes, how, compute = _understood(given)
     first, lazy = scenes[0], cube.array.chunks is not None
-    method = choose_method(how, first, needs_haze=as_layers)
+    token = _token(cube, scenes, how, compute, as_layers) if lazy else ""
     with ExitStack() as opened:
+        if how.radar is not None:
+            how = replace(how, radar=opened.enter_context(open_radar(how.radar, first.header)))
+        method = choose_method(how, first, needs_haze=as_layers)
         guides = [opened.enter_context(open_beside(guide, first)) for guide in how.guide]
-        passes = _Passes(
-            cube, scenes, method, how, compute, _token(cube, scenes, how, compute, as_layers) if lazy else ""
-        )
+        passes = _Passes(cube, scenes, method, how, compute, token)
         result = passes.restored(guides, _neighbours(cube, scenes, method, how, given["data"]), as_layers)
         if lazy:
             opened.pop_all()  # the graph reads the guides later
@@ -138,7 +140,7 @@ def _run(given: Mapping[str, Any], as_layers: bool) -> tuple[Cube, Scene, Any, U
 def _token(cube: Cube, scenes: list[Scene], how: MethodOptions, compute: ComputeOptions, kind: object) -> str:
     """The same for the same call, so that dask can share and cache its tasks."""
     described = repr([(scene.header, scene.options, scene.time) for scene in scenes])
-    inputs = identity((how.weights, how.model, *how.guide))
+    inputs = identity((how.weights, how.model, how.radar, *how.guide))
     return tokenize(
         cube.planes,
         described,

@@ -122,6 +122,7 @@ def fingerprint(
     del settings["overwrite"]
     # Options that came later count only when they are used, so that earlier records still match.
     later = {"neighbours": settings.pop("neighbours"), "fill": settings.pop("fill") or None, "series": series or None}
+    later["radar"] = identity(settings.pop("radar"))
     settings |= {name: value for name, value in later.items() if value is not None}
     for name, value in settings.items():
         if isinstance(value, dict):
@@ -176,6 +177,7 @@ def batch(
     weights: PathOrUrl | None = None,
     guide: Any = None,
     model: Any = None,
+    radar: Any = None,
     series: bool = False,
     keep_format: bool = False,
     neighbours: int | None = None,

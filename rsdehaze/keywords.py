@@ -15,6 +15,7 @@ MEANINGS = {
     "neighbours": "Use at most this many other dates, the nearest in time. The default is 8; 0 treats each alone.",
     "fill": "Fill cloud and shadow from the other dates, and mark those pixels as filled.",
     "model": "Your own network: an ONNX file or a torch module.",
+    "radar": "Radar backscatter of the same ground, as a file or an array, for a network that takes it.",
     "sensor": "A preset of band names and wavelengths, such as `sentinel-2`, for bands that have no names.",
     "bands": "The name or wavelength of each band, in the order in which they are stored.",
     "level": "The processing level: `toa`, `sr`, `dn` or `display`.",

@@ -70,6 +70,8 @@ class MethodOptions(_Record):
     neighbours: int | None = None
     """How many other dates to use at most. None is the usual number."""
     fill: bool = False
+    radar: Any = None
+    """Backscatter of the same ground, as a path or an array. A run puts the opened `Radar` in its place."""
 
 
 @dataclass(frozen=True)

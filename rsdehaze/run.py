@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from rsdehaze.errors import OptionError
 from rsdehaze.io.geotiff import Layout
 from rsdehaze.io.opening import like, open_beside, open_file
+from rsdehaze.io.radar import open_radar
 from rsdehaze.io.staging import PICTURE_DRIVERS, staged
 from rsdehaze.options import ComputeOptions, MethodOptions, PathOrUrl, Progress, ReadOptions, WriteOptions
 from rsdehaze.report.document import FORMAT_VERSION, Report
@@ -58,6 +59,9 @@ def run_file(
         area = area_of_interest(write.aoi, write.aoi_crs, scene.header)
         inputs: list[PathOrUrl] = [file for one in (scene, *guides, *references) for file in one.header.files]
         inputs += [path for path in (write.aoi, how.weights, how.model) if isinstance(path, str | PathLike)]
+        if how.radar is not None:
+            how = replace(how, radar=stack.enter_context(open_radar(how.radar, scene.header)))
+            inputs += how.radar.source.header.files
         draft = stack.enter_context(staged(target, inputs, write.overwrite))
         scheduler = stack.enter_context(connect(compute))
 

@@ -55,6 +55,7 @@ method = together(
     click.option("--neighbours", metavar="N", help="Use at most N other dates. Default: 8."),
     click.option("--fill", is_flag=True, help="Fill cloud and shadow from the other dates."),
     click.option("--model", metavar="FILE", help="Your own network, as ONNX. Describe it with --param."),
+    click.option("--radar", metavar="FILE", help="Backscatter of the same ground, for a network that takes it."),
 )
 area = together(
     click.option("--aoi", metavar="AREA", help="Only this area: GeoJSON, WKT or LEFT,BOTTOM,RIGHT,TOP."),

@@ -98,7 +98,7 @@ def benchmark(
     inputs = [
         Path(pairs),
         Path(pairs, "pairs.csv"),
-        *(file for p in listed for file in (p.hazy, p.clear, p.guide) if file),
+        *(file for p in listed for file in (p.hazy, p.clear, p.guide, p.radar) if file),
     ]
     files = (spec.settings.get(name) for spec in chosen for name in ("weights", "model"))
     inputs += [Path(file) for file in files if isinstance(file, str | PathLike)]
@@ -142,7 +142,7 @@ def benchmark(
                     if "clear_psnr" in row:
                         seen.add((spec.label, pair.clear))
                     if "ran" in row and spec.label not in costs:
-                        options = MethodOptions(**spec.options())
+                        options = MethodOptions(**spec.options(pair.radar))
                         costs[spec.label] = network_cost(case.hazy, options) if row["weights"] else NO_NETWORK
                     if progress:
                         progress(next(done), len(listed) * len(chosen))

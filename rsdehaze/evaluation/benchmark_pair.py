@@ -150,11 +150,13 @@ class BenchmarkPair:
 
     def run(self, spec: MethodSpec, target: Path, with_clear: bool) -> dict[str, Any]:
         """Scores and timing, or the `error` that kept the method from this pair."""
-        keywords = {**spec.options(), **asdict(self.compute), "report": False, "overwrite": True}
+        keywords = {**spec.options(self.pair.radar), **asdict(self.compute), "report": False, "overwrite": True}
         if spec.takes_guide:
             if not self.pair.guide and method_class(spec.method).min_guides:
                 return {"error": f"needs a guide; {CIRCULAR}"}
             keywords["guide"] = self.pair.guide
+        if "radar" in spec.settings and not self.pair.radar:
+            return {"error": "needs a file in the column `radar`"}
         row: dict[str, Any] = {}
         try:
             # The clear scene goes first, which also leaves imports and weights out of the timing.

@@ -6,6 +6,7 @@ import numpy as np
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from rsdehaze.io.radar import open_radar
 from rsdehaze.methods.base import CPU, Patch
 from rsdehaze.methods.fitted import Fitted
 from rsdehaze.methods.registry import choose_method
@@ -28,6 +29,10 @@ def network_cost(scene: Scene, options: MethodOptions) -> dict[str, float | None
     operations for each multiply-add. The parameters of a plug-in are not known.
     """
     chip = _chip(scene)
+    if options.radar is not None:
+        with open_radar(options.radar, scene.header) as radar:
+            flat = np.ones((len(radar.source.header.bands), *CHIP.shape), "float32")
+            options = replace(options, radar=replace(radar, source=_Values(radar.source.header, flat)))
     block, method = chip.read(CHIP), choose_method(options, chip)
     restorer = Fitted.of(chip, [block], method, options).restorer
     parameters = None
@@ -41,7 +46,7 @@ def network_cost(scene: Scene, options: MethodOptions) -> dict[str, float | None
         parameters = sum(tensor.numel() for tensor in Weights.open(method.name, options.weights).build().parameters())
     # The counter cannot see into the CPU's fused attention.
     with tile_settings(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        restorer.function(Patch.of(block, chip.radiometry, CPU))
+        restorer.function(Patch.of(block, chip.radiometry, CPU, radar=options.radar))
     return {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}
 
 

@@ -29,9 +29,10 @@ class MethodSpec:
     def takes_guide(self) -> bool:
         return self.method != "auto" and "guide" in method_class(self.method).takes
 
-    def options(self) -> dict[str, Any]:
-        """Keywords for `dehaze_file`."""
+    def options(self, radar: Any = None) -> dict[str, Any]:
+        """Keywords for `dehaze_file`, with a pair's `radar` if the settings ask for it."""
         own = {name: value for name, value in self.settings.items() if name in ("strength", *METHOD_OPTIONS)}
+        own |= {"radar": radar} if "radar" in own else {}
         return {"method": self.method, "param": {k: v for k, v in self.settings.items() if k not in own}, **own}
 
 
@@ -49,6 +50,8 @@ def method_specs(given: str | Sequence[str] | None, model: Any = None) -> list[M
             raise OptionError(f"--method: the setting {item} must follow a method, as in dcp,{item}")
         elif name == "guide":
             raise OptionError(f"--method: one guide cannot serve every pair; {CIRCULAR}")
+        elif name == "radar" and value != "yes":
+            raise OptionError("--method: write radar=yes, and name each pair's file in a `radar` column")
         else:
             last = found[-1]
             found[-1] = replace(last, label=f"{last.label},{item}", settings=last.settings | {name: value})

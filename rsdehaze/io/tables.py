@@ -65,10 +65,11 @@ class Pair:
     columns: dict[str, str]
     """The whole row, for optional columns such as `place` and `level`."""
     guide: Path | None = None
+    radar: Path | None = None
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    """A CSV with the columns `hazy`, `clear` and perhaps `guide`, which name files relative to it."""
+    """A CSV with the columns `hazy`, `clear` and perhaps `guide` and `radar`, which name files relative to it."""
     pairs: dict[tuple[Path, Path], Pair] = {}
     for row in read_table(path, "hazy", "clear"):
         hazy, clear = (_listed(path, row, column) for column in ("hazy", "clear"))
@@ -77,7 +78,7 @@ def read_pairs(path: Path) -> list[Pair]:
             raise SourceError(f"{path} names {row['clear']} as both the truth and the guide, which is circular")
         if (hazy, clear) in pairs:
             raise SourceError(f"{path} lists {row['hazy']} with {row['clear']} twice; remove one of the rows")
-        pairs[hazy, clear] = Pair(hazy, clear, row, guide)
+        pairs[hazy, clear] = Pair(hazy, clear, row, guide, _listed(path, row, "radar") if row.get("radar") else None)
     if not pairs:
         raise SourceError(f"{path} lists no pairs")
     return list(pairs.values())

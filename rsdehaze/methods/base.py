@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import MethodError, OptionError
+from rsdehaze.io.radar import Radar
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Cells, floats, joined, pool, side_by_side, strips
 from rsdehaze.ops.encode import to_device
@@ -25,7 +26,7 @@ CPU = torch.device("cpu")
 # A survey's patch can be far larger than a tile, so work on its pixels goes piece by piece.
 SURVEY_PIECE = (512, 512)
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
-METHOD_OPTIONS = ("weights", "guide", "model")
+METHOD_OPTIONS = ("weights", "guide", "model", "radar")
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,26 @@ class Patch:
     """The `Evidence` of other dates over the same window, for a method that uses dates."""
     trusted: Tensor | None = None
     """`valid`, less the fringe of any fill."""
+    radar: Tensor | None = None
+    """The same window of `--radar`, in decibels; NaN where it is missing."""
 
     @classmethod
     def of(
-        cls, block: Block, radiometry: Radiometry, device: torch.device = CPU, guides: Sequence[Scene] = ()
+        cls,
+        block: Block,
+        radiometry: Radiometry,
+        device: torch.device = CPU,
+        guides: Sequence[Scene] = (),
+        radar: Radar | None = None,
     ) -> Patch:
         valid = None if block.valid is None else to_device(block.valid, device)
         guide = to_device(guides[0].image(block.window), device) if guides else None
         trusted = valid if block.trusted is None or block.trusted is block.valid else to_device(block.trusted, device)
         flags = None if block.flags is None else to_device(block.flags, device)
-        return cls(block.window, to_device(block.values, device), valid, radiometry, guide, flags, (), trusted)
+        decibels = to_device(radar.read(block.window), device) if radar else None
+        return cls(
+            block.window, to_device(block.values, device), valid, radiometry, guide, flags, (), trusted, decibels
+        )
 
     @property
     def spectral(self) -> list[int]:
@@ -66,9 +77,10 @@ class Patch:
 
     def part(self, window: Window) -> Patch:
         """A view of `window`, which is counted from this patch's corner."""
-        valid, guide = (None if plane is None else plane[:, *window.slices] for plane in (self.valid, self.guide))
+        planes = self.valid, self.guide, self.radar
+        valid, guide, radar = (None if plane is None else plane[:, *window.slices] for plane in planes)
         place = window.moved(self.window.top, self.window.left)
-        return Patch(place, self.values[:, *window.slices], valid, self.radiometry, guide)
+        return Patch(place, self.values[:, *window.slices], valid, self.radiometry, guide, radar=radar)
 
     def stripwise(self, function: Callable[[Patch], Tensor]) -> Tensor:
         """`function(self)` for a function of single pixels, whose temporaries then stay small."""

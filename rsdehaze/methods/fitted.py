@@ -15,6 +15,7 @@ from torch import Tensor
 from rsdehaze.errors import SourceError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.haze import Haze
+from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
 from rsdehaze.ops.cells import CELL, quantiles
 from rsdehaze.ops.device import tile_settings
@@ -86,7 +87,7 @@ class Fitted:
             return cls(scene, method, options, Restorer(Patch.image))
         log.info("%s: fitting %s to %d windows", scene.name, method.name, len(sample))
         with tile_settings():
-            patches = [Patch.of(block, scene.radiometry, guides=guides) for block in sample]
+            patches = [Patch.of(block, scene.radiometry, guides=guides, radar=options.radar) for block in sample]
             survey, estimator = Survey(scene.header, scene.radiometry, patches, options), None
             restorer = method.prepare(survey)
             if method.coarse:
@@ -95,10 +96,8 @@ class Fitted:
                 from rsdehaze.methods.dcp import BandwiseDarkChannel
 
                 estimator = BandwiseDarkChannel().prepare(survey)
-        if restorer.advice:
-            scene = replace(
-                scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *restorer.advice))
-            )
+        if advice := (*restorer.advice, *coverage_advice(survey)):
+            scene = replace(scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *advice)))
         return cls(scene, method, options, restorer, guides, estimator)
 
     def tile(self, core: Window) -> Tile:
@@ -118,7 +117,7 @@ class Fitted:
     def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
         """Restore the core of a tile, given its padded window. Call through `device_queue`."""
         header, radiometry, strength = self.scene.header, self.scene.radiometry, self.options.strength
-        patch = Patch.of(block, radiometry, device, self.guides)
+        patch = Patch.of(block, radiometry, device, self.guides, self.options.radar)
         haze: Any = None
         blank = block.valid is not None and not block.valid.any()
         others = [
@@ -163,6 +162,7 @@ class Fitted:
             "weights": self.restorer.facts.get("weights"),
             "fill": self.options.fill,
             "other_dates": [other.describe() for other in self.neighbours],
+            "radar": self.options.radar and self.options.radar.describe(),
         }
 
     def tags(self) -> dict[str, str]:

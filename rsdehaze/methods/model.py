@@ -13,6 +13,7 @@ from rsdehaze.errors import MethodError, OptionError, RsdehazeError, one_line
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.patchwork import Patchwork
 from rsdehaze.networks.outside import OnnxModel, TorchModel, open_model
+from rsdehaze.networks.radar import BLACK_DB, WHITE_DB, radar_planes
 from rsdehaze.ops.cells import Summary
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.device import is_out_of_memory
@@ -45,10 +46,11 @@ class OwnModel(Method):
     """Your own network: --model FILE.onnx, or model= a torch module from Python.
 
     The model sees  x = low + (high - low) clip((I - black) / (white - black), 0, 1).  The change that it makes to x
-    is added to I, so that ground outside the range keeps its texture. Other bands pass through.
+    is added to I, so that ground outside the range keeps its texture. Other bands pass through. The bands of
+    --radar follow as further channels, with radar_black and radar_white in the place of black and white.
     """
 
-    takes: ClassVar[tuple[str, ...]] = ("model",)
+    takes: ClassVar[tuple[str, ...]] = ("model", "radar")
 
     bands: str = parameter("red,green,blue", "the model's channels: band names or numbers from 1, or all")
     black: float = parameter(0.0, "the reflectance (for pictures, share of full scale) that is given as low", -1e9, 1e9)
@@ -59,24 +61,29 @@ class OwnModel(Method):
     patch: int = parameter(0, f"side of a patch, in pixels; 0 for the model's own, or {USUAL_PATCH_PX}", 0, 4096)
     overlap: int = parameter(64, "width of the cross-fade, in pixels; at most half a patch", 0, 2048)
     output: int = parameter(0, "which output is the image, from 1; 0 for the only one shaped like the input", 0, 100)
+    radar_black: float = parameter(BLACK_DB, "the backscatter of --radar, in dB, that is given as low", -100, 100)
+    radar_white: float = parameter(WHITE_DB, "the one that is given as high", -100, 100)
 
     def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
         if options.model is None:
             raise OptionError("the method model needs --model with an ONNX file or, in Python, a torch module")
-        if self.white <= self.black or self.high <= self.low:
+        if self.white <= self.black or self.radar_white <= self.radar_black or self.high <= self.low:
             raise OptionError("the model's white must be above its black, and its high above its low")
-        self._size(open_model(options.model, len(self._channels(bands))))
+        self._size(self._open(bands, options))
 
     def weights_identity(self, bands: BandSet, options: MethodOptions) -> str:
-        return open_model(options.model, len(self._channels(bands))).identity
+        return self._open(bands, options).identity
+
+    def _open(self, bands: BandSet, options: MethodOptions) -> OnnxModel | TorchModel:
+        return open_model(options.model, len(self._channels(bands)) + len(_radar_names(options)))
 
     def prepare(self, survey: Survey) -> Restorer:
         bands = self._channels(survey.radiometry.bands)
-        model = open_model(survey.options.model, len(bands))
+        model = self._open(survey.radiometry.bands, survey.options)
         name, size = model.identity, self._size(model)
         patchwork = Patchwork.of(survey.header.shape, size, self.overlap, bands)
         fitted = _Fitted(model, name.partition(" sha256:")[0], bands, Summary.of(survey.cells(bands)).typical)
-        names = [survey.radiometry.bands.bands[band].name for band in bands]
+        names = [survey.radiometry.bands.bands[band].name for band in bands] + _radar_names(survey.options)
         facts = {"weights": name, "network_inputs": [names], **patchwork.facts}
         restore = partial(patchwork.restore, partial(self._changes, fitted))
         return Restorer(restore, patchwork.halo, facts=facts, advice=self._range_advice(survey.values(bands)))
@@ -126,7 +133,11 @@ class OwnModel(Method):
         sides = [
             fixed or round_up(side, self.multiple) for fixed, side in zip(fitted.model.size, window.shape, strict=True)
         ]
-        result = self._run(fitted, mirrored(given, sides)[None])[0, :, : window.shape[0], : window.shape[1]]
+        planes = given
+        if patch.radar is not None:
+            radar = radar_planes(patch.radar, self.radar_black, self.radar_white)
+            planes = torch.cat([given, radar.mul_(self.high - self.low).add_(self.low)])
+        result = self._run(fitted, mirrored(planes, sides)[None])[0, :, : window.shape[0], : window.shape[1]]
         return (result.clamp(self.low, self.high) - given.cpu()) / gain
 
     def _run(self, fitted: _Fitted, given: Tensor) -> Tensor:
@@ -142,10 +153,11 @@ class OwnModel(Method):
                 f"{name} failed on an input of {shape}; check --param bands, multiple and patch ({one_line(error)})"
             ) from error
         chosen = outputs[self.output - 1 : self.output] if self.output else outputs
-        images = [output for output in chosen if output.shape == shape]
+        wanted = (1, len(fitted.bands), *shape[2:])  # radar need not come back
+        images = [output[:, : wanted[1]] for output in chosen if output.shape in (shape, wanted)]
         if not images:
             found = ", ".join(str(tuple(output.shape)) for output in chosen) or "no such output"
-            raise MethodError(f"{name} must return an image shaped like its input, {shape}, but returned {found}")
+            raise MethodError(f"{name} must return an image shaped like its input, {wanted}, but returned {found}")
         if len(images) > 1:
             raise MethodError(f"{name} returns {len(images)} images; choose one with --param output=NUMBER")
         result = images[0].float().cpu()
@@ -158,6 +170,10 @@ class OwnModel(Method):
                 "declare its range with --param low and high"
             )
         return result
+
+
+def _radar_names(options: MethodOptions) -> list[str]:
+    return options.radar.names if options.radar else []
 
 
 def _find_band(name: str, bands: BandSet) -> int:

@@ -63,7 +63,8 @@ class OnnxModel:
         channels, rows, columns = (last, first, sides[1]) if channels_last else sides
         if channels not in (None, bands):
             raise MethodError(
-                f"{path.name} takes {channels} bands but would be given {bands}; name them with --param bands=LIST"
+                f"{path.name} takes {channels} bands but would be given {bands}, counting any of --radar; "
+                "name them with --param bands=LIST"
             )
         return cls(path, digest.hexdigest(), (rows, columns), batch or 1, channels_last)
 
