@@ -8,6 +8,7 @@ from pathlib import Path
 FOLDER = Path(tempfile.gettempdir()) / "rsdehaze-benchmarks"
 BLOCK = 512
 FOUR_BANDS = {"B02": 0.492, "B03": 0.56, "B04": 0.665, "B08": 0.833}
+DATES = 12
 # Other ways of storing the hazy scene.
 STORAGE = {
     "striped": {"tiled": False, "blockysize": 1},
@@ -19,7 +20,7 @@ STORAGE = {
 
 
 def generated(kind: str, size: int) -> Path:
-    """`kind` is clear, hazy, cirrus, mostly nodata, 200 bands, JPEG 2000, Sentinel-2, or a key of STORAGE."""
+    """`kind` is clear, hazy, cirrus, mostly nodata, 200 bands, JPEG 2000, Sentinel-2, series, or a key of STORAGE."""
     folder = FOLDER / f"{kind}-{size}".replace(" ", "-")
     if not folder.exists():
         FOLDER.mkdir(exist_ok=True)
@@ -29,7 +30,8 @@ def generated(kind: str, size: int) -> Path:
     return next(path for path in folder.iterdir() if path.suffix != ".xml")
 
 
-def write(kind: str, size: int, folder: Path) -> None:
+def write(kind: str, size: int, folder: Path, date: int | None = None) -> None:
+    """Of the dates of a series, a third are clear, a third hazy, and a third hazy with cloud over a sixth."""
     import numpy as np
     import rasterio.shutil
 
@@ -40,6 +42,11 @@ def write(kind: str, size: int, folder: Path) -> None:
         from tests.products import sentinel2
 
         sentinel2(folder, size=size, block=1024)
+        return
+    if kind == "series":
+        (folder / "dates").mkdir()
+        for number in range(DATES):
+            write("hazy" if number % 3 else "clear", size, folder / "dates", number)
         return
     if kind == "JPEG 2000":
         rasterio.shutil.copy(generated("hazy", size), folder / "scene.jp2", "JP2OpenJPEG", reversible=True, quality=100)
@@ -53,15 +60,19 @@ def write(kind: str, size: int, folder: Path) -> None:
         kind, {}
     )
     scale = 1 if kind == "float32" else 1e-4
-    with rasterio.open(folder / "scene.tif", "w", driver="GTiff", **profile) as scene:
+    name = "scene" if date is None else np.datetime64("2024-05-01") + np.timedelta64(5 * date, "D")
+    with rasterio.open(folder / f"{name}.tif", "w", driver="GTiff", **profile) as scene:
         scene.descriptions = [*list(bands)[:-1], "B10"] if kind == "cirrus" else list(bands)
         scene.scales = [scale] * len(bands)
         for top in range(0, size, BLOCK):
             y, x = (axis.astype("float32") for axis in np.ogrid[top : min(size, top + BLOCK), :size])
             row = np.dstack([grounds[(3 * top + left) // BLOCK % 4] for left in range(0, size, BLOCK)])
+            x += 900 * (date or 0)
             depth = (kind != "clear") * (0.35 + 0.25 * np.sin(x / 700) * np.cos(y / 450))
             transmission = np.exp(-depth * 0.49 / wavelengths[:, None, None])
             values = row[:, : len(y), :size] * transmission + 0.24 * (1 - transmission)
+            if date and date % 3 == 2:
+                values += (0.7 - values) * (8 * np.sin(x / 110) * np.sin(y / 90) - 3.5).clip(0, 1)
             if kind == "cirrus":
                 values[-1] = 0.05 * depth
             if kind == "mostly nodata":

@@ -2,8 +2,9 @@
 
     python benchmarks/wide.py [--size 8192] [--rounds 1] [WORD ...]
 
-The floor is the imports plus a plain copy of the same file. Words choose the rows that contain them. Run it on
-an idle machine; it prints a Markdown table. The inputs take about 6 GiB of the temporary folder.
+The floor is the imports plus a plain copy of the same files. Words choose the rows that contain them. Run it on
+an idle machine; it prints a Markdown table. The inputs take about 8 GiB of the temporary folder.
+A series has 12 dates of half the side.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from scenes import FOLDER, STORAGE, generated
 CHIP = 256
 CHUNKS = {"band": -1, "y": 2048, "x": 2048}
 FLOOR = [sys.executable, Path(__file__).resolve().with_name("floor.py")]
-DISCARD = "lambda lazy: lazy.data.map_blocks(lambda block: block[:1, :1, :1], dtype=lazy.dtype).sum().compute()"
+DISCARD = "lambda lazy: lazy.data.map_blocks(lambda block: block[..., :1, :1], dtype=lazy.dtype).sum().compute()"
 
 
 def lists(size: int) -> tuple[Path, Path]:
@@ -30,6 +31,11 @@ def lists(size: int) -> tuple[Path, Path]:
     features = [{"type": "Feature", "properties": {"score": 0.9}, "geometry": shape} for shape in shapes]
     boxes.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     return pairs, boxes
+
+
+def hazy_dates(folder: Path) -> list[str]:
+    """A mosaic stops looking at the first clear date, so those are left out."""
+    return [str(path) for number, path in enumerate(sorted(folder.iterdir())) if number % 3]
 
 
 def jobs(size: int) -> Iterator[tuple[str, str, int, object]]:
@@ -51,6 +57,8 @@ def jobs(size: int) -> Iterator[tuple[str, str, int, object]]:
         "run --polygons": command(*run, "--polygons"),
         "run --cog": command(*run, "--cog"),
         "batch": command("batch", ..., "--out-dir", "."),
+        "render, COG": command("render", ..., "out.tif"),
+        "render, JPEG": command("render", ..., "out.jpg"),
         "simulate": command("simulate", ..., "out.tif"),
         "compare": command("compare", ..., clear),
         "benchmark": command("benchmark", pairs, "--method", "physnet"),
@@ -71,6 +79,18 @@ def jobs(size: int) -> Iterator[tuple[str, str, int, object]]:
             "demo": command("demo", "--size", size),
         }
     yield from ((name, "hazy", size, make) for name, make in commands.items())
+    batch, cube = ("batch", ..., "--out-dir", "."), "use(r.dehaze(r.open_series(scene), {}))".format
+    series = {
+        "series, each date alone": command(*batch),
+        "series, batch --series": command(*batch, "--series"),
+        "series, batch --series --fill": command(*batch, "--series", "--fill"),
+        "series, cube, neighbours=0": call(cube("neighbours=0")),
+        "series, cube": call(cube("")),
+        "series, cube, fill": call(cube("fill=True")),
+        "series, mosaic": lambda dates: [*RSDEHAZE, "mosaic", *hazy_dates(dates), "out.tif"],
+        "series, composite": lambda dates: call(f"use(r.composite(r.open_series({hazy_dates(dates)})))")(dates),
+    }
+    yield from ((name, "series", max(CHIP, size // 2), make) for name, make in series.items())
     for kind in (*STORAGE, "JPEG 2000", "mostly nodata", "200 bands"):
         # With fifty times the bands, an eighth of the side holds about as many values.
         yield f"run, {kind}", kind, max(CHIP, size // 8) if kind == "200 bands" else size, command(*run)
@@ -87,7 +107,7 @@ if __name__ == "__main__":
     for scale in (CHIP, arguments.size):
         for name, kind, side, make in jobs(scale):
             if not arguments.words or any(word in name for word in arguments.words):
-                copy = (*FLOOR, generated(kind, side), *(["--cog"] if "--cog" in name else []))
+                copy = (*FLOOR, generated(kind, side), *(["--cog"] if "cog" in name.lower() else []))
                 floors[copy] = (
                     floors.get(copy) or measure(list(copy), 3 if kind == "hazy" else arguments.rounds).seconds
                 )

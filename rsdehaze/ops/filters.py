@@ -63,6 +63,11 @@ def smooth(image: Tensor, weight: Tensor, radius: int) -> Tensor:
     return box_sum(box_sum(image * weight, radius), radius) / total
 
 
+def tent(image: Tensor, radius: int) -> Tensor:
+    """The mean under a tent that reaches 2 * `radius`, with zeros beyond the image's edge."""
+    return box_sum(box_sum(image, radius), radius) / (2 * radius + 1) ** 4
+
+
 def guided(guide: Tensor, image: Tensor, weight: Tensor, radius: int, epsilon: float) -> Tensor:
     """The guided filter (He, Sun and Tang 2013): q = mean(a) guide + mean(b). Reaches 2 * `radius`."""
     mean = box_filter(weight, radius)

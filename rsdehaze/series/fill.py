@@ -7,9 +7,9 @@ from torch import Tensor
 
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import Spread
-from rsdehaze.ops.filters import box_filter, box_sum, maximum, smoothstep
+from rsdehaze.ops.filters import box_filter, maximum, smoothstep, tent
 from rsdehaze.scene.radiometry import Radiometry
-from rsdehaze.series.reference import Evidence, weights
+from rsdehaze.series.reference import MIN_DAYS, Evidence, weights
 from tiling.grid import Window
 
 # The fringe of a cloud is filled too, and fades out over this many cells.
@@ -17,6 +17,14 @@ FRINGE_CELLS = 2
 # The other dates are matched to the clear ground under tents of these radii. The nearest that finds enough wins.
 MATCH_RADII = (9, 3, 1)
 REACH_CELLS = 2 * max(MATCH_RADII) + FRINGE_CELLS + 4
+# Today's ground counts a third as much in that match for each such change, in working units, that dehazing made to it.
+DOUBTFUL_CORRECTION = 0.004
+# A clear date takes this share of what nearer dates have left. Keeping some for the next evens out one date's noise.
+NEAREST_SHARE = 0.75
+# A date with less than this share of the clear reference is odd among the others, as under a cloud that was missed.
+ODD_SHARE = 0.03
+# How far two dates usually differ beyond an offset, and how little at best, in working units.
+USUAL_MISMATCH, MIN_MISMATCH = 0.01, 0.003
 # A date that gives less than this share of a cell is left out, so that few dates need to be read.
 MIN_SHARE = (0.03, 0.1)
 
@@ -32,21 +40,28 @@ def filled(
     `haze` and the evidence cover a tile's padded window, and `inner` is its core. The result is the image in working
     units over the core, its share of each pixel there, and its share of each cell of the window.
     """
-    shares, clearness = weights([evidence for evidence, _, _ in sources], radiometry)
-    shares = shares * smoothstep(shares, *MIN_SHARE)
+    trust, clearness = weights([evidence for evidence, _, _ in sources], radiometry)
     hidden = smoothstep(haze.hidden, 0.4, 0.5) * (haze.weight > 0)
     wanted = box_filter(haze.weight, 1)(maximum(hidden, FRINGE_CELLS))
-    cover = wanted * smoothstep((shares * clearness).sum(0), 0.005, 0.02)
+    cover = wanted * smoothstep((trust * clearness).sum(0), 0.005, 0.02)
     alpha = Spread(cover).over(inner)
     if not alpha.any():
         return None
-    own, ground = haze.ground(), (1 - wanted) * haze.weight
+    own, units = haze.ground(), [evidence.radiometry.in_units_of(radiometry) for evidence, _, _ in sources]
+    others = [evidence.haze.ground()[bands] * unit for (evidence, bands, _), unit in zip(sources, units, strict=True)]
+    differences = own - torch.stack(others)
+    known = (1 - wanted) * _surely_clear(haze) * clearness * differences.isfinite().all(1, keepdim=True)
+    differences.nan_to_num_()
+    usable = smoothstep(clearness, 0.1, 0.9) * smoothstep(trust, 0, ODD_SHARE) + 1e-3 * trust
+    shares = _interpolation(usable, [evidence.days for evidence, _, _ in sources]) / _mismatch(differences, known)
+    shares = shares / shares.sum(0).clamp_min(1e-20)
+    shares = shares * smoothstep(shares, *MIN_SHARE)
+
     total, weight = torch.zeros((len(own), *inner.shape), device=own.device), torch.zeros_like(alpha)
-    for (evidence, bands, read), share, clear in zip(sources, shares, clearness, strict=True):
-        part = Spread(share).over(inner) * (alpha > 0)
+    for number, (evidence, bands, read) in enumerate(sources):
+        part = Spread(shares[number]).over(inner) * (alpha > 0)
         if part.any():
-            unit, other = evidence.radiometry.in_units_of(radiometry), evidence.haze
-            offset = _matched(own - other.ground()[bands] * unit, ground * clear)
+            unit, other, offset = units[number], evidence.haze, _matched(differences[number], known[number])
             gain = unit / other.transmission[bands]
             gain, offset = Spread(torch.cat([gain, offset - other.path_radiance[bands] * gain])).over(inner).chunk(2)
             image = torch.addcmul(offset, gain, read())
@@ -56,12 +71,43 @@ def filled(
     return total / weight.clamp_min(1e-9), alpha * smoothstep(weight, 0, 1e-3), cover
 
 
+def _surely_clear(haze: Haze) -> Tensor:
+    """How far each cell of today's ground can be trusted. Haze that is left in it would be carried into the gaps."""
+    assert haze.means is not None
+    correction = (haze.ground() - haze.means).nan_to_num().abs().amax(0, keepdim=True)
+    doubt = maximum(smoothstep(haze.hidden, 0.05, 0.3) * (haze.weight > 0), 1)
+    return haze.weight * (1 - doubt) * torch.exp(correction / -DOUBTFUL_CORRECTION)
+
+
+def _interpolation(usable: Tensor, days: list[float]) -> Tensor:
+    """Weights as of linear interpolation between the nearest usable dates before and after: (date, 1, row, column)."""
+    result = torch.zeros_like(usable)
+    for side in (True, False):
+        dates = sorted((date for date, away in enumerate(days) if (away > 0) == side), key=lambda date: abs(days[date]))
+        left, nearness = torch.ones_like(usable[0]), torch.zeros_like(usable[0])
+        for date in dates:
+            result[date] = left * usable[date] * NEAREST_SHARE
+            left -= result[date]
+            nearness += result[date] / (abs(days[date]) + MIN_DAYS)
+        result[dates] *= nearness / result[dates].sum(0).clamp_min(1e-20)
+    return result
+
+
+def _mismatch(differences: Tensor, weight: Tensor) -> Tensor:
+    """The variance of each date's difference from today, around each cell. It is high across a harvest."""
+    squares = differences.square().mean(1, keepdim=True)
+    sums = tent(torch.cat([differences, squares, torch.ones_like(weight)], 1) * weight, max(MATCH_RADII))
+    total, squares, count = sums.split([differences.shape[1], 1, 1], 1)
+    scatter = (squares - total.square().mean(1, keepdim=True) / (count + 1e-6)).clamp_min(0)
+    prior = 0.02
+    return (scatter + prior * USUAL_MISMATCH**2) / (count + prior) + MIN_MISMATCH**2
+
+
 def _matched(difference: Tensor, weight: Tensor) -> Tensor:
     """The difference between two dates where both show the ground, carried into the gaps. Far from any, it is 0."""
-    weight = weight * difference.isfinite()
-    trusted, result = torch.stack([difference.nan_to_num() * weight, weight]), torch.zeros_like(difference)
+    trusted, result = torch.cat([difference * weight, weight]), torch.zeros_like(difference)
     for radius in MATCH_RADII:
-        total, count = box_sum(box_sum(trusted, radius), radius) / (2 * radius + 1) ** 4
+        total, count = tent(trusted, radius).split([len(difference), 1])
         prior = 0.004 if radius == max(MATCH_RADII) else 0.15
         result = (total + prior * result) / (count + prior)
     return result

@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, pad
 from rsdehaze.methods.fitted import Fitted
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Spread
-from rsdehaze.ops.filters import box_filter, box_sum, maximum, smooth, smoothstep
+from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep, tent
 from rsdehaze.scene.validity import CLOUD
 from tiling.grid import Window
 
@@ -190,4 +190,4 @@ def _pooled(image: Tensor) -> Tensor:
 
 
 def _tent(cells: Tensor) -> Tensor:
-    return box_sum(box_sum(cells, LEVEL_RADIUS), LEVEL_RADIUS) / (2 * LEVEL_RADIUS + 1) ** 4
+    return tent(cells, LEVEL_RADIUS)
