@@ -44,8 +44,11 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @click.option("--steps", type=int, help="Default: the network's own, or 300 when fine-tuning.")
 @click.option("--batch-size", type=int)
 @click.option("--learning-rate", type=float)
+@click.option("--crop-size", type=int, help="The side of an example, in pixels.")
+@click.option("--size", default="small", metavar="NAME", help="small (default), or full: the network of the paper.")
 @click.option("--holdout", multiple=True, metavar="PLACE", help="Validate on the places so named. Repeatable.")
 @click.option("--dates", metavar="DIR", help="Several dates of some places, for real cloud and real change.")
+@click.option("--hazy", metavar="DIR", help="For cyclegan: hazy scenes, which need not pair with DATA's.")
 @click.option("--credit", default="", metavar="TEXT", help="Credit for the data, stored in the weights.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside TARGET.")
 @options.seed
@@ -55,7 +58,7 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @options.overwrite
 @options.quiet
 def train(data: str, target: str, quiet: bool, **given: Any) -> None:
-    """Train on DATA, a folder of clear scenes or a CSV of hazy/clear pairs, into TARGET (.safetensors)."""
+    """Train on DATA, a folder of clear scenes or a set of hazy/clear pairs, into TARGET (.safetensors)."""
     with working("Training", quiet) as progress:
         rsdehaze.train(data, target, log=(lambda line: None) if quiet else click.echo, progress=progress, **given)
     if not quiet:

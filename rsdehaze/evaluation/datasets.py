@@ -25,7 +25,7 @@ def find_pairs(path: Path, split: str | None = None) -> list[Pair]:
         if split not in (None, "all"):
             raise SourceError(f"--split applies to folders, and {path} is a table")
         return read_pairs(path)
-    found = _twin_folders(path)
+    found = twin_folders(path)
     if not found:
         raise SourceError(
             f"{path} holds neither a pairs.csv nor a folder of hazy images ({', '.join(HAZY_FOLDERS)}) "
@@ -46,7 +46,8 @@ def _split(relative: Path) -> str | None:
     return next((SPLITS[part.lower()] for part in relative.parts if part.lower() in SPLITS), None)
 
 
-def _twin_folders(root: Path) -> list[tuple[Path, Path]]:
+def twin_folders(root: Path) -> list[tuple[Path, Path]]:
+    """Each folder of hazy images under `root`, with the folder of clear ones beside it."""
     found = []
     for name, children, _ in os.walk(root, followlinks=True):
         folder = Path(name)

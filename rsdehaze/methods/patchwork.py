@@ -16,7 +16,7 @@ from tiling.grid import Shape, Window, round_up
 
 KEPT_BYTES = 144 * 2**20
 
-Change = Callable[[Sequence[Patch]], Sequence[Tensor]]
+Change = Callable[[Sequence[Patch]], Tensor | Sequence[Tensor]]
 """What a network adds to each of some patches of one size: (band, row, column) tensors in working units."""
 
 

@@ -35,6 +35,12 @@ BUILT_IN = {
     "aodnet": "rsdehaze.methods.baselines.networks:AodNet",
     "dehazenet": "rsdehaze.methods.baselines.networks:DehazeNet",
     "mscnn": "rsdehaze.methods.baselines.networks:Mscnn",
+    "lfdnet": "rsdehaze.methods.baselines.learned:LfdNet",
+    "ffanet": "rsdehaze.methods.baselines.learned:FfaNet",
+    "dehazeformer": "rsdehaze.methods.baselines.learned:DehazeFormer",
+    "spagan": "rsdehaze.methods.baselines.learned:SpaGan",
+    "cyclegan": "rsdehaze.methods.baselines.learned:CycleGan",
+    "diffusion": "rsdehaze.methods.baselines.learned:Diffusion",
 }
 # Kept apart, since it cannot run without a model: whatever goes through every built-in method leaves it out.
 OWN_MODEL = {"model": "rsdehaze.methods.model:OwnModel"}

@@ -1,4 +1,4 @@
-"""What AOD-Net, DehazeNet and MSCNN share: layers without padding, and the step from three bands to all."""
+"""What AOD-Net, DehazeNet and MSCNN share: layers without padding."""
 
 from typing import ClassVar
 
@@ -6,9 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rsdehaze.networks.slots import CORRECTED, SLOT_UM
-
-MIN_TRANSMISSION = 0.1
+from rsdehaze.networks.spectral import SpectralNet
 
 
 class ValidConv(nn.Module):
@@ -45,21 +43,10 @@ def joined(*features: Tensor) -> Tensor:
     return torch.cat([trimmed(feature, (feature.shape[-1] - width) // 2) for feature in features], 1)
 
 
-class ClassicNet(nn.Module):
-    """`forward` takes (example, RGB, row, column) pictures of even size to a field MARGIN smaller on every side.
-
-    Beside the paper's layers it learns an airlight A_b and an exponent e_b for each reference band:
-
-        t_b = t ^ e_b,    J_b = (I_b - A_b) / t_b + A_b
-    """
+class ClassicNet(SpectralNet):
+    """`forward` takes (example, RGB, row, column) pictures of even size to a field MARGIN smaller on every side."""
 
     MARGIN: ClassVar[int]
-
-    def __init__(self) -> None:
-        super().__init__()
-        wavelengths = torch.tensor(SLOT_UM[:CORRECTED], dtype=torch.float32)
-        self.log_exponents = nn.Parameter(-0.4 * (wavelengths / 0.56).log())
-        self.airlight = nn.Parameter(torch.where(wavelengths < 0.7, 0.7, 0.3))
 
     def forward(self, rgb: Tensor) -> Tensor:
         # Centring only rescales the first layer's weights, and lets a short training converge.
@@ -67,9 +54,3 @@ class ClassicNet(nn.Module):
 
     def layers(self, x: Tensor) -> Tensor:
         raise NotImplementedError
-
-    def recover(self, picture: Tensor, field: Tensor, spectrum: Tensor) -> Tensor:
-        """The clear picture, whose first three bands gave `field`. `spectrum` is (band, reference band) weights."""
-        exponents = (spectrum @ self.log_exponents).exp()[:, None, None]
-        airlight = (spectrum @ self.airlight)[:, None, None]
-        return (picture - airlight) * (field.clamp(MIN_TRANSMISSION, 1).log() * -exponents).exp() + airlight

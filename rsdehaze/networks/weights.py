@@ -3,8 +3,9 @@
 import hashlib
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,7 +15,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rsdehaze.errors import MethodError
+from rsdehaze.errors import MethodError, OptionError
+from rsdehaze.networks.authors import read_checkpoint
+from rsdehaze.networks.picture import PictureNet
+from rsdehaze.networks.spectral import SpectralNet
 from rsdehaze.ops.device import float32_maths
 from rsdehaze.options import PathOrUrl, identity
 
@@ -25,7 +29,19 @@ NETWORKS = {
     "aodnet": "rsdehaze.networks.aodnet:AodNet",
     "dehazenet": "rsdehaze.networks.dehazenet:DehazeNet",
     "mscnn": "rsdehaze.networks.mscnn:Mscnn",
+    "lfdnet": "rsdehaze.networks.lfdnet:LfdNet",
+    "ffanet": "rsdehaze.networks.ffanet:FfaNet",
+    "dehazeformer": "rsdehaze.networks.dehazeformer:DehazeFormer",
+    "spagan": "rsdehaze.networks.spagan:SpaGan",
+    "cyclegan": "rsdehaze.networks.cyclegan:CycleGan",
+    "diffusion": "rsdehaze.networks.diffusion:Diffusion",
 }
+# The networks that also take their authors' checkpoints.
+PUBLISHED = {name: NETWORKS[name] for name in ("lfdnet", "ffanet", "dehazeformer", "spagan")} | {
+    "aodnet": "rsdehaze.networks.aodnet:PublishedAodNet"
+}
+# A file's first layer sets the width, so a small file could otherwise ask for a network that fills the memory.
+MAX_WIDTH = 128
 
 _built: dict[tuple[str, torch.device], nn.Module] = {}
 _building = threading.Lock()
@@ -61,6 +77,8 @@ class Weights:
         except OSError as error:
             raise MethodError(f"cannot read the weights {path}: {error.strerror or error}") from error
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            if architecture in PUBLISHED:
+                return cls._read_published(architecture, path)
             raise MethodError(f"{path} is not a weights file written by rsdehaze train") from error
         if version > FORMAT_VERSION:
             raise MethodError(f"{path} has weights format {version}, which needs a newer rsdehaze")
@@ -68,6 +86,22 @@ class Weights:
             raise MethodError(f"{path} holds weights for {found}, not {architecture}; pass --method {found}")
         weights = cls(architecture, path.name, hashlib.sha256(content).hexdigest(), description, content)
         weights.network(torch.device("cpu"))
+        return weights
+
+    @classmethod
+    def _read_published(cls, architecture: str, path: Path) -> Weights:
+        content = path.read_bytes()
+        if (state := read_checkpoint(content)) is None:
+            raise MethodError(
+                f"{path} is not a weights file written by rsdehaze train, nor a checkpoint of plain tensors; "
+                "save a network's state_dict(), not the network"
+            )
+        # No author's file has the law for other bands, which keeps the values that a training starts from.
+        state = {**seeded(SpectralNet).state_dict(), **resolve_name(PUBLISHED[architecture]).from_authors(state)}
+        description = {"format_version": FORMAT_VERSION, "published": True}
+        converted = serialise(state, architecture, description)
+        weights = cls(architecture, path.name, hashlib.sha256(content).hexdigest(), description, converted)
+        weights.build()
         return weights
 
     @property
@@ -89,12 +123,23 @@ class Weights:
             return _built[self.sha256, device]
 
     def build(self) -> nn.Module:
-        network, state = new_network(self.architecture), safetensors.torch.load(self.content)
+        kinds = NETWORKS | PUBLISHED if self.description.get("published") else NETWORKS
+        kind = resolve_name(kinds[self.architecture])
+        state = safetensors.torch.load(self.content)
+        unfit = f"the weights in {self.name} are damaged or do not fit {self.architecture}"
+        try:
+            sizes = kind.sizes_in(state) if issubclass(kind, PictureNet) else {}
+        except (KeyError, TypeError) as error:
+            raise MethodError(f"{unfit}, which has the tensor {error}") from error
+        if not 1 <= sizes.get("width", 1) <= MAX_WIDTH:
+            raise MethodError(unfit)
+        network = seeded(partial(kind, **sizes))
         if self.architecture == "physnet" and self.description["format_version"] == 1:
             state = _from_format_1(state, network.state_dict())
-        shapes = [{name: tensor.shape for name, tensor in part.items()} for part in (state, network.state_dict())]
-        if shapes[0] != shapes[1] or not all(tensor.isfinite().all() for tensor in state.values()):
-            raise MethodError(f"the weights in {self.name} are damaged or do not fit {self.architecture}")
+        found, wanted = ({(name, part[name].shape) for name in part} for part in (state, network.state_dict()))
+        wrong = [name for name, _ in found ^ wanted] or [name for name in state if not state[name].isfinite().all()]
+        if wrong:
+            raise MethodError(f"{unfit}; see the tensor {min(wrong)!r}")
         network.load_state_dict(state)
         return network
 
@@ -107,10 +152,20 @@ def _from_format_1(old: dict[str, torch.Tensor], fresh: dict[str, torch.Tensor])
     return state | {name: nn.functional.pad(tensor, margins.get(name, ())) for name, tensor in old.items()}
 
 
-def new_network(architecture: str, seed: int = 0) -> nn.Module:
-    with float32_maths, torch.random.fork_rng(devices=[]):  # the caller's own random numbers stay as they were
+def new_network(architecture: str, seed: int = 0, size: str = "small") -> nn.Module:
+    """An untrained network. Only a `PictureNet` comes in more than one `size`."""
+    kind = resolve_name(NETWORKS[architecture])
+    sizes = kind.SIZES if issubclass(kind, PictureNet) else {"small": {}}
+    if size not in sizes:
+        raise OptionError(f"--size must be {' or '.join(sizes)} for {architecture}, not {size!r}")
+    return seeded(partial(kind, **sizes[size]), seed)
+
+
+def seeded[Result](function: Callable[[], Result], seed: int = 0) -> Result:
+    """`function()`, with torch's random numbers on the CPU following from `seed`. The caller's stay as they were."""
+    with float32_maths, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return resolve_name(NETWORKS[architecture])()
+        return function()
 
 
 def serialise(tensors: dict[str, torch.Tensor], architecture: str, description: dict[str, Any]) -> bytes:

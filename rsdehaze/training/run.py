@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.torch
+from torch import nn
 
 from rsdehaze.errors import OptionError, SourceError, TargetError
 from rsdehaze.io.staging import staged
 from rsdehaze.keywords import public
+from rsdehaze.networks.aodnet import PublishedAodNet
+from rsdehaze.networks.picture import PictureNet
 from rsdehaze.networks.slots import SLOTS
 from rsdehaze.networks.weights import Weights, new_network, serialise
 from rsdehaze.ops.device import choose_device, float32_maths
@@ -30,14 +33,16 @@ from rsdehaze.options import (
 )
 from rsdehaze.stopping import cleaned_up, unbroken
 from rsdehaze.training.examples import Draw, Paired, Simulated
-from rsdehaze.training.ground import generate
-from rsdehaze.training.loop import OBJECTIVES, Recipe, Trainer
-from rsdehaze.training.scenes import read_clear_scenes, read_real_pairs, read_series
+from rsdehaze.training.ground import Ground, generate
+from rsdehaze.training.loop import CROP_PX, OBJECTIVES, Recipe, Trainer
+from rsdehaze.training.scenes import holds_pairs, read_clear_scenes, read_real_pairs, read_scenes, read_series
+from rsdehaze.training.unpaired_task import Unpaired
 from rsdehaze.version import __version__
 
 CHECKPOINT_STEPS = 500
 VALIDATION_SHARE = 0.15
 MAX_GENERATED_SCENES = 600
+PICTURE_CROP_PX = 64
 FINE_TUNING_STEPS = 300
 FINE_TUNING_SLOWDOWN = 5
 # Losses are errors in reflectance, or less.
@@ -61,8 +66,11 @@ def train(
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    crop_size: int | None = None,
+    size: str = "small",
     holdout: Sequence[str] = (),
     dates: PathOrUrl | None = None,
+    hazy: PathOrUrl | None = None,
     credit: str = "",
     seed: int = 0,
     resume: bool = False,
@@ -85,7 +93,7 @@ def train(
     """Train a network on clear scenes under simulated haze, or on real pairs. See docs/training.md.
 
     Args:
-        data: A folder of clear scenes, or a CSV of hazy and clear pairs.
+        data: A folder of clear scenes, or hazy and clear pairs as a CSV or a data set's folder.
         target: The .safetensors file to write.
         method: The network to train.
         fine_tune: Start from the shipped weights.
@@ -93,8 +101,11 @@ def train(
         steps: The default is the network's own, or 300 when starting from weights.
         batch_size: Examples in each step.
         learning_rate: The default is the network's own, or a fifth of that when starting from weights.
+        crop_size: The side of an example, in pixels.
+        size: `small`, or `full` for the size in the network's paper.
         holdout: Validate on the places whose names contain these.
         dates: A folder with several dates of some places, for real cloud and real change.
+        hazy: For `cyclegan`, a folder of hazy scenes that need not show the same ground as `data`.
         credit: Credit for the data, which is stored in the weights.
         resume: Go on from the checkpoint beside `target`.
         log: Called with each line of progress.
@@ -115,13 +126,25 @@ def train(
     if path.suffix != ".safetensors":
         raise TargetError(f"{path} must end in .safetensors")
     start = Weights.open(method, weights) if fine_tune or weights else None
+    if start and size != "small":
+        raise OptionError("--size does not apply when starting from weights, which have their own")
+    if hazy and (method != "cyclegan" or dates):
+        raise OptionError("--hazy applies only to --method cyclegan, and not with --dates")
+    network = start.build() if start else new_network(method, seed, size)
+    if isinstance(network, PublishedAodNet):
+        raise OptionError(f"{weights} can be run but not trained further; start from --fine-tune instead")
     recipe = _recipe(method, start is not None, steps, batch_size, learning_rate, seed)
+    recipe = replace(recipe, crop_size=_crop_size(crop_size, network))
     checkpoint = path.with_suffix(".checkpoint")
     if checkpoint.exists() and not (resume or overwrite):
         raise TargetError(f"{checkpoint} holds an unfinished training; pass --resume, or --overwrite to start again")
 
     with float32_maths, staged(path, [weights] if weights else [], overwrite) as draft:
-        sources = _load(Path(data), dates, read, [holdout] if isinstance(holdout, str) else holdout, recipe)
+        places = [holdout] if isinstance(holdout, str) else holdout
+        if hazy:
+            sources = _load_unpaired(Path(data), Path(hazy), read, places, recipe)
+        else:
+            sources = _load(Path(data), dates, read, places, recipe)
         description: dict[str, Any] = {
             "bands": {name: centre for name, centre, _ in SLOTS},
             "data": {**sources.description, "credit": credit},
@@ -129,7 +152,7 @@ def train(
             # Pairs teach neither cloud nor the use of other dates, and a fine-tuning is too short to.
             "knows_cloud": start.knows_cloud if start else isinstance(sources.training, Simulated),
         }
-        trainer = Trainer(start.build() if start else new_network(method, seed), recipe, choose_device(compute.device))
+        trainer = Trainer(network, recipe, choose_device(compute.device))
         if resume:
             _resume(trainer, checkpoint, description)
         validate = trainer.validator(sources.validation) if sources.validation else lambda: None
@@ -179,32 +202,58 @@ def _recipe(method: str, tuning: bool, steps: int | None, size: int | None, rate
     return Recipe(method, steps, size, rate, seed)
 
 
+def _crop_size(given: int | None, network: nn.Module) -> int:
+    if given is None:
+        return PICTURE_CROP_PX if isinstance(network, PictureNet) else CROP_PX
+    if given not in range(64, 513, 32):
+        raise OptionError("--crop-size must be a multiple of 32 from 64 to 512")
+    return int(given)
+
+
 def _load(data: Path, dates: PathOrUrl | None, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
     if not data.exists():
         raise SourceError(f"{data} does not exist")
-    table = data / "pairs.csv" if data.is_dir() else data
-    items: list[Any] = [*read_real_pairs(table, options)] if table.exists() else [*read_clear_scenes(data, options)]
-    if dates and table.exists():
-        raise OptionError("--dates does not apply to training on pairs")
-    grounds, cloudy = read_series(Path(dates), options) if dates else ([], [])
-    items += grounds
-    places = [(item[0] if table.exists() else item).place for item in items]
-    held = _held_out(sorted(set(places)), holdout, recipe.seed)
-    training, validation = (
-        [i for i, place in zip(items, places, strict=True) if (place in held) == side] for side in (False, True)
-    )
-    checksum = 0
-    for ground in chain.from_iterable(items) if table.exists() else items:
-        checksum = zlib.crc32(ground.values.contiguous().numpy().data, checksum + ground.level)
-    description = {"places": sorted(set(places) - set(held)), "held_out": held, "checksum": checksum}
-    if table.exists():
-        return _Data(Paired(training), Paired(validation) if held else None, {"haze": "real pairs", **description})
+    if holds_pairs(data):
+        if dates:
+            raise OptionError("--dates does not apply to training on pairs")
+        pairs = read_real_pairs(data, options)
+        held, description = _split([*chain.from_iterable(pairs)], holdout, recipe.seed)
+        kept, apart = ([pair for pair in pairs if (pair[0].place in held) == side] for side in (False, True))
+        return _Data(Paired(kept), Paired(apart) if held else None, {"haze": "real pairs", **description})
+    grounds = read_clear_scenes(data, options)
+    series, cloudy = read_series(Path(dates), options) if dates else ([], [])
+    grounds += series
+    held, description = _split(grounds, holdout, recipe.seed)
+    training, validation = ([one for one in grounds if (one.place in held) == side] for side in (False, True))
     generated = generate(np.random.default_rng(recipe.seed), min(MAX_GENERATED_SCENES, 10 + recipe.steps // 20))
     return _Data(
         Simulated(training, generated, [scene for scene in cloudy if scene.image.place not in held]),
         Simulated(validation, []) if held else None,
         {"haze": "simulated", **description},
     )
+
+
+def _load_unpaired(clear: Path, hazy: Path, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
+    hazy_scenes, clear_scenes = read_scenes(hazy, options), read_scenes(clear, options)
+    held, description = _split(hazy_scenes, holdout, recipe.seed)
+    kept, apart = ([one for one in hazy_scenes if (one.place in held) == side] for side in (False, True))
+    clear_scenes = [one for one in clear_scenes if one.place not in held]
+    description |= {"haze": "real, unpaired", "clear_checksum": _checksum(clear_scenes)}
+    return _Data(Unpaired(kept, clear_scenes), Unpaired(apart, clear_scenes) if held else None, description)
+
+
+def _split(grounds: list[Ground], holdout: Sequence[str], seed: int) -> tuple[list[str], dict[str, Any]]:
+    """The places to validate on, and the description of the data."""
+    places = {ground.place for ground in grounds}
+    held = _held_out(sorted(places), holdout, seed)
+    return held, {"places": sorted(places - set(held)), "held_out": held, "checksum": _checksum(grounds)}
+
+
+def _checksum(grounds: list[Ground]) -> int:
+    checksum = 0
+    for ground in grounds:
+        checksum = zlib.crc32(ground.values.contiguous().numpy().data, checksum + ground.level)
+    return checksum
 
 
 def _held_out(places: list[str], holdout: Sequence[str], seed: int) -> list[str]:
@@ -225,6 +274,7 @@ def _resume(trainer: Trainer, checkpoint: Path, description: dict[str, Any]) -> 
     try:
         with safetensors.safe_open(checkpoint, "pt") as file:
             saved = json.loads(file.metadata()["rsdehaze"])
+        saved["recipe"].setdefault("crop_size", CROP_PX)  # as it was before it could be chosen
         if any(saved[part] != description[part] for part in ("data", "recipe")):
             raise OptionError(
                 f"{checkpoint} was made with other data or settings; repeat the first command with --resume"

@@ -1,6 +1,7 @@
 """Reading the scenes and pairs to train on."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import numpy as np
 import torch
 
 from rsdehaze.errors import SourceError
-from rsdehaze.evaluation.datasets import HAZE_LEVELS
+from rsdehaze.evaluation.datasets import HAZE_LEVELS, SPLITS, find_pairs, twin_folders
 from rsdehaze.io.opening import like, open_beside, open_file
-from rsdehaze.io.tables import read_pairs, read_table
+from rsdehaze.io.tables import Pair, read_table
 from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import (
     BLUE,
@@ -41,22 +42,37 @@ OPAQUE_RISE = 0.3
 
 
 def read_clear_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
-    """Every raster in `folder`. An optional scenes.csv gives each `name` its `place`, `level` and `sensor`."""
+    """Every raster in `folder` as ground to put haze on.
+
+    An optional scenes.csv gives each `name` its `place`, `level` and `sensor`.
+    """
+    pieces = _pieces(folder, options)
+    grounds = [one for piece, radiometry, aerial in pieces for one in _as_surface(piece, radiometry, aerial)]
+    if not grounds:
+        raise SourceError(f"{folder} holds no scene with valid pixels")
+    return grounds
+
+
+def read_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
+    """Every raster in `folder` as it is."""
+    if not (grounds := [piece for piece, _, _ in _pieces(folder, options)]):
+        raise SourceError(f"{folder} holds no scene with valid pixels")
+    return grounds
+
+
+def _pieces(folder: Path, options: ReadOptions) -> Iterator[tuple[Ground, Radiometry, bool]]:
+    """Windows of the rasters that have valid pixels, and whether each is an aerial photograph."""
+    if not folder.is_dir():
+        raise SourceError(f"{folder} is not a folder")
     table = folder / "scenes.csv"
     rows = {row["name"]: row for row in read_table(table, "name")} if table.exists() else {}
-    grounds = []
     for path in sorted(path for path in folder.iterdir() if path.suffix.lower() in RASTER_SUFFIXES):
         row = rows.get(path.stem) or rows.get(path.name, {})
         with open_file(path, _with_level(options, row)) as scene:
             scene = scene.survey()[0]
             for window in _windows(scene):
-                piece = _read(scene, window, row.get("place") or path.stem)
-                grounds += (
-                    _as_surface(piece, scene.radiometry, row.get("sensor") == "naip") if piece.valid.any() else []
-                )
-    if not grounds:
-        raise SourceError(f"{folder} holds no scene with valid pixels")
-    return grounds
+                if (piece := _read(scene, window, row.get("place") or path.stem)).valid.any():
+                    yield piece, scene.radiometry, row.get("sensor") == "naip"
 
 
 def read_series(folder: Path, options: ReadOptions) -> tuple[list[Ground], list[CloudyScene]]:
@@ -89,10 +105,17 @@ def read_series(folder: Path, options: ReadOptions) -> tuple[list[Ground], list[
     return grounds, cloudy
 
 
-def read_real_pairs(table: Path, options: ReadOptions) -> list[tuple[Ground, Ground]]:
+def holds_pairs(data: Path) -> bool:
+    """Whether it is a table of pairs, or a folder with one or with subfolders of hazy and clear pictures."""
+    if not data.is_dir() or (data / "pairs.csv").exists():
+        return True
+    return not any(path.suffix.lower() in RASTER_SUFFIXES for path in data.iterdir()) and bool(twin_folders(data))
+
+
+def read_real_pairs(data: Path, options: ReadOptions) -> list[tuple[Ground, Ground]]:
     """Without a `place` column, pairs that share a clear scene are one place."""
     pairs = []
-    for pair in read_pairs(table):
+    for pair in _training_pairs(data):
         with open_file(pair.hazy, _with_level(options, pair.columns)) as scene, open_beside(pair.clear, scene) as truth:
             scene = scene.survey()[0]
             truth = like(truth.survey()[0], scene)
@@ -101,8 +124,17 @@ def read_real_pairs(table: Path, options: ReadOptions) -> list[tuple[Ground, Gro
                 hazy = _read(scene, window, pair.columns.get("place") or pair.clear.stem)
                 pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
     if not (pairs := [pair for pair in pairs if pair[1].valid.any()]):
-        raise SourceError(f"the pairs in {table} share no valid pixels")
+        raise SourceError(f"the pairs in {data} share no valid pixels")
     return pairs
+
+
+def _training_pairs(data: Path) -> list[Pair]:
+    """Of a data set with splits only `train` is used, so that nothing is learnt from its test pictures."""
+    if data.is_dir() and not (data / "pairs.csv").exists():
+        folders = (hazy.relative_to(data) for hazy, _ in twin_folders(data))
+        if any(part.lower() in SPLITS for folder in folders for part in folder.parts):
+            return find_pairs(data, "train")
+    return find_pairs(data)
 
 
 def _with_level(options: ReadOptions, row: dict[str, str]) -> ReadOptions:

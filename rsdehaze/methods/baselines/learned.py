@@ -1,0 +1,160 @@
+"""The networks that turn a hazy picture into a clear one, as methods. Their layers are in rsdehaze.networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from rsdehaze.errors import OptionError
+from rsdehaze.methods.base import Patch, Restorer, Survey, parameter
+from rsdehaze.methods.baselines.groups import Group, GroupedNetwork, floored
+from rsdehaze.methods.patchwork import Patchwork
+from rsdehaze.networks.diffusion import SAMPLING_STEPS
+from rsdehaze.networks.picture import PictureNet
+from rsdehaze.networks.weights import Weights
+from rsdehaze.ops.cells import CELL
+from rsdehaze.ops.filters import fill_all
+from rsdehaze.options import MethodOptions
+from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.header import Header
+from tiling.grid import Window, round_up
+
+# The pictures of the usual benchmarks fit in the first, and so get the result that the authors' code gives.
+WHOLE_PX, PATCH_PX = 640, 256
+MIN_PATCH_PX = 32
+GPU_BATCH_PIXELS = 2**20
+
+
+@dataclass(frozen=True)
+class PictureMethod(GroupedNetwork):
+    """A `PictureNet`, run on cross-faded patches."""
+
+    radiometric: ClassVar[bool] = False
+
+    patch: int = parameter(0, f"side of a patch; 0 for {PATCH_PX}, or for all of a scene up to {WHOLE_PX} px", 0, 4096)
+    overlap: int = parameter(32, "width of the cross-fade, in pixels; at most half a patch", 0, 2048)
+
+    @property
+    def max_halo(self) -> int:
+        return round_up(self.patch or WHOLE_PX, CELL)
+
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
+        if 0 < self.patch < MIN_PATCH_PX:
+            raise OptionError(f"{self.name}'s patch must be 0, or at least {MIN_PATCH_PX}")
+        super().check(header, bands, options)
+
+    def prepare(self, survey: Survey) -> Restorer:
+        return self.restorer(survey, *self.fit(survey))
+
+    def restorer(self, survey: Survey, weights: Weights, groups: list[Group], facts: dict[str, object]) -> Restorer:
+        """`prepare`, for weights and groups that are already chosen."""
+        shape, spectral = survey.header.shape, survey.patches[0].spectral
+        side = self.patch or (max(shape) if max(shape) <= WHOLE_PX else PATCH_PX)
+        patchwork = Patchwork.of(shape, (side, side), self.overlap, spectral)
+        change = partial(self._changes, weights, groups, survey.radiometry.level == "display")
+        return Restorer(partial(_restore, patchwork, change), patchwork.halo, facts=facts | patchwork.facts)
+
+    def apply(self, network: PictureNet, pictures: Tensor, windows: Sequence[Window]) -> Tensor:
+        """The network's result for pictures that lie at `windows` in the scene."""
+        return network(pictures)
+
+    def _changes(self, weights: Weights, groups: list[Group], is_picture: bool, patches: Sequence[Patch]) -> Tensor:
+        images = torch.stack([patch.image() for patch in patches])
+        changes, network = torch.zeros_like(images), weights.network(images.device)
+        assert isinstance(network, PictureNet)
+        if images.is_cpu and not any(patch.weight().any() for patch in patches):
+            return changes
+        for group in (group.to(images.device) for group in groups):
+            hazy = images[:, group.bands]
+            pictures = (hazy - group.black) / group.span
+            for picture, patch in zip(pictures, patches, strict=True):
+                if patch.valid is not None:
+                    picture[:3] = fill_all(picture[:3], patch.weight()[group.bands[:3]], group.typical[:3])
+            given = pictures[:, :3].clamp(0, 1)
+            result = self.apply(network, given, [patch.window for patch in patches]).clamp(0, 1)
+            # As a change, so that ground brighter than white keeps its texture.
+            change = result - given
+            if len(group.bands) > 3:
+                others = network.follow(pictures[:, 3:], given, result, group.spectrum[3:])
+                change = torch.cat([change, others - pictures[:, 3:]], 1)
+            change = change * group.span
+            # A filled pixel's change is never used, since the pixel stays invalid.
+            change = change if is_picture else floored(hazy + change, hazy) - hazy
+            for band, plane in group.planes(change):
+                changes[:, band] = plane
+        return changes
+
+
+def _restore(patchwork: Patchwork, change: partial[Tensor], tile: Patch) -> Tensor:
+    batch = None if tile.values.is_cpu else max(1, GPU_BATCH_PIXELS // patchwork.size[0] ** 2)
+    return patchwork.restore(change, tile, batch)
+
+
+@dataclass(frozen=True)
+class LfdNet(PictureMethod):
+    """LFD-Net, a light network with channel and pixel attention.
+
+    Jin, Chen, Tian and Hu (2023):  J = K I - K + 1.
+    """
+
+    architecture: ClassVar[str] = "lfdnet"
+
+
+@dataclass(frozen=True)
+class FfaNet(PictureMethod):
+    """FFA-Net, a residual network with channel and pixel attention in every block.
+
+    Qin, Wang, Bai, Xie and Jia (2020):  J = I + F(I).
+    """
+
+    architecture: ClassVar[str] = "ffanet"
+
+
+@dataclass(frozen=True)
+class DehazeFormer(PictureMethod):
+    """DehazeFormer, a transformer with shifted windows.
+
+    Song, He, Qian and Du (2023):  J = K I - B + I.
+    """
+
+    architecture: ClassVar[str] = "dehazeformer"
+
+
+@dataclass(frozen=True)
+class SpaGan(PictureMethod):
+    """SpA-GAN, a generator with spatial attention, trained against a discriminator.
+
+    Pan (2020):  J = G(I).
+    """
+
+    architecture: ClassVar[str] = "spagan"
+
+
+@dataclass(frozen=True)
+class CycleGan(PictureMethod):
+    """CycleGAN, a generator that learns from hazy and clear scenes that are not pairs.
+
+    Zhu, Park, Isola and Efros (2017):  J = G(I),  where a second generator F must give F(G(I)) = I.
+    """
+
+    architecture: ClassVar[str] = "cyclegan"
+
+
+@dataclass(frozen=True)
+class Diffusion(PictureMethod):
+    """A small diffusion model, which draws a clear picture from noise, given the hazy one.
+
+    Each step estimates J from  x = sqrt(a) J + sqrt(1 - a) noise  and from I, and moves on to a larger a (DDIM).
+    The noise belongs to places in the scene, so that overlapping patches start from the same.
+    """
+
+    architecture: ClassVar[str] = "diffusion"
+
+    steps: int = parameter(SAMPLING_STEPS, "steps of sampling; the time grows with them", 1, 100)
+    seed: int = parameter(0, "seed of the noise", 0, 2**31)
+
+    def apply(self, network: PictureNet, pictures: Tensor, windows: Sequence[Window]) -> Tensor:
+        return network(pictures, windows, self.seed, self.steps)
