@@ -18,8 +18,8 @@ from tiling.grid import Tile, Window, round_up, split
 from tiling.reduce import Sums
 from tiling.schedule import stream
 
-# VGG holds about 1 KiB for each pixel of a tile and its halo.
-LPIPS_TILE = 384
+# VGG holds about 400 bytes for each pixel of a tile and its halo.
+LPIPS_TILE = 512
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # A position of the last stage covers 16 pixels and sees 90 more on each side.
 STEP, HALO = 16, 96
+STRIP_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -56,30 +57,38 @@ class Lpips:
         mean, deviation = pictures.new_tensor([IMAGENET_MEAN, IMAGENET_DEVIATION])[..., None, None]
         pictures = (pictures - mean) / deviation
         share = pictures.new_ones(pictures.shape[-2:]) if valid is None else valid.float()
-        features = [picture[None].masked_fill(share == 0, 0) for picture in pictures]
-        totals, counts = [], []
+        features, totals, counts = pictures.masked_fill_(share == 0, 0), [], []
         for number, (stage, weights) in enumerate(zip(self.stages, self.calibration, strict=True)):
-            if number:
-                share = functional.avg_pool2d(share[None], 2)[0]
-                features = [functional.max_pool2d(own, 2) for own in features]
-            for side in range(2):
-                for weight, bias in stage:
-                    features[side] = functional.conv2d(features[side], weight, bias, padding=1).relu_()
+            share = functional.avg_pool2d(share[None], 2)[0] if number else share
+            distance, features = _through_stage(stage, weights, features)
             core = Window(*(edge >> number for edge in inner)).slices
-            ours, theirs = (own[0].movedim(0, -1)[core] for own in features)
-            distance = _distance(ours, theirs, weights)
-            totals.append(float((distance * share[core]).sum()))
+            totals.append(float((distance * share)[core].sum()))
             counts.append(float(share[core].sum()))
         return Sums.of(totals=totals, counts=counts)
 
 
-def _distance(first: Tensor, second: Tensor, weights: Tensor) -> Tensor:
-    """Between (row, column, channel) features; a few rows at a time, since the first stage's are large."""
-    rows = []
-    for pair in zip(first.split(STEP), second.split(STEP), strict=True):
-        ours, theirs = (part / (part.norm(dim=-1, keepdim=True) + 1e-10) for part in pair)
-        rows.append(ours.sub_(theirs).square_() @ weights)
-    return torch.cat(rows)
+def _through_stage(stage: list[tuple[Tensor, Tensor]], weights: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """The distance at each position after a stage, and its pooled output. It goes in strips, which need less memory."""
+    rows, columns = features.shape[-2:]
+    distance = features.new_empty((rows, columns))
+    pooled = features.new_empty((2, rows // 2, columns // 2, len(weights))).movedim(-1, 1)
+    for top in range(0, rows, STRIP_ROWS):
+        start = max(0, top - len(stage))
+        strip = features[..., start : top + STRIP_ROWS + len(stage), :]
+        for weight, bias in stage:
+            strip = functional.conv2d(strip, weight, bias, padding=1).relu_()
+        strip = strip[..., top - start : top - start + STRIP_ROWS, :]
+        distance[top : top + STRIP_ROWS] = _distance(strip, weights)
+        if min(strip.shape[-2:]) >= 2:  # pooling drops an odd last row
+            pooled[..., top // 2 : (top + STRIP_ROWS) // 2, :] = functional.max_pool2d(strip, 2)
+    return distance, pooled
+
+
+def _distance(features: Tensor, weights: Tensor) -> Tensor:
+    """At each position of two pictures' features (2, channel, row, column)."""
+    features = features.movedim(1, -1)
+    ours, theirs = features / (features.norm(dim=-1, keepdim=True) + 1e-10)
+    return ours.sub_(theirs).square_() @ weights
 
 
 def lpips_score(sums: Sums) -> float | None:
