@@ -171,7 +171,8 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(("weights", "mask", "reference"), (_path, "the name of a file")),
     **dict.fromkeys(("layers", "polygons", "cog", "overwrite", "report"), (_switch, "True or False")),
     **dict.fromkeys(
-        ("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series", "keep_format"), (_switch, "True or False")
+        ("fine_tune", "resume", "patchy", "keep_cloud", "fill", "series", "keep_format", "with_radar"),
+        (_switch, "True or False"),
     ),
     "metric_weights": (_path, "the name of a folder"),
     "guide": (lambda value: tuple(value) if isinstance(value, list | tuple) else (value,), ""),

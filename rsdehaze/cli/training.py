@@ -49,6 +49,7 @@ def simulate(source: str, target: str, quiet: bool, **given: Any) -> None:
 @click.option("--holdout", multiple=True, metavar="PLACE", help="Validate on the places so named. Repeatable.")
 @click.option("--dates", metavar="DIR", help="Several dates of some places, for real cloud and real change.")
 @click.option("--hazy", metavar="DIR", help="For cyclegan: hazy scenes, which need not pair with DATA's.")
+@click.option("--with-radar", is_flag=True, help="For lfdnet: also learn from the pairs' column radar.")
 @click.option("--credit", default="", metavar="TEXT", help="Credit for the data, stored in the weights.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside TARGET.")
 @options.seed

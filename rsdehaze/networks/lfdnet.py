@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
-from torch.nn.functional import leaky_relu_
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu_, pad
 
 from rsdehaze.networks.picture import ChannelGate, PictureNet, PixelGate, State, conv
 
@@ -12,9 +12,10 @@ from rsdehaze.networks.picture import ChannelGate, PictureNet, PixelGate, State,
 class LfdNet(PictureNet):
     SIZES: ClassVar = {"small": {"width": 16}, "full": {"width": 32}}
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, radar_bands: int = 0) -> None:
         super().__init__()
-        self.conv_layer1 = conv(3, width, 3, gain=2)
+        self.radar_bands = radar_bands
+        self.conv_layer1 = conv(3 + radar_bands, width, 3, gain=2)
         self.conv_layer2 = conv(width, width, 5)
         self.conv_layer3 = conv(width, width, 7)
         self.gate = conv(3 * width, 3, 3, gain=0.1, start=0.5)
@@ -24,12 +25,20 @@ class LfdNet(PictureNet):
 
     @staticmethod
     def sizes_in(state: State) -> dict[str, Any]:
-        return {"width": len(state["conv_layer1.weight"])}
+        first = state["conv_layer1.weight"]
+        return {"width": len(first), "radar_bands": max(0, first.shape[1] - 3) if first.ndim == 4 else 0}
+
+    def add_radar(self, bands: int) -> None:
+        """Take more planes of radar. Their weights start at zero, so that it gives what it gave before."""
+        first = self.conv_layer1
+        first.weight = nn.Parameter(pad(first.weight.detach(), (0, 0, 0, 0, 0, bands)))
+        first.in_channels += bands
+        self.radar_bands += bands
 
     def layers(self, x: Tensor) -> Tensor:
         features = self.palayer(self.calayer(self._fused(x)))
         k = self.conv_layer6(leaky_relu_(self.conv_layer5(features)))
-        return leaky_relu_(k * x - k + 1)
+        return leaky_relu_(k * x[:, :3] - k + 1)
 
     def _fused(self, x: Tensor) -> Tensor:
         fine = leaky_relu_(self.conv_layer1(x))

@@ -27,6 +27,8 @@ class PictureNet(SpectralNet):
     SIZES: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The constructor's arguments for the `small` network, and for the `full` one."""
     MIN_SIDE: ClassVar[int] = 1
+    radar_bands = 0
+    """How many planes of radar it takes after the three colours."""
 
     @staticmethod
     def sizes_in(state: State) -> dict[str, Any]:

@@ -76,6 +76,7 @@ class Example:
     slots: list[int]
     level: int
     reference: Reference | None = None
+    radar: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class Batch:
     one_scene: Tensor
     references: Sequence[Reference | None] = ()
     """Their images have a plane for each slot."""
+    radar: Tensor | None = None
+    """(example, band, row, column) planes, as a network sees them."""
 
 
 Draw = Callable[[np.random.Generator, int], tuple[list[Example], bool]]
@@ -108,6 +111,7 @@ def draw_batch(draw: Draw, random: np.random.Generator, count: int, size: int) -
     for index, example in enumerate(examples):
         hazy[index, example.slots], target[index, example.slots] = example.hazed.image, example.hazed.recoverable
         valid[index, example.slots] = example.valid
+    radar = [example.radar for example in examples if example.radar is not None]
     return Batch(
         hazy,
         target,
@@ -117,6 +121,7 @@ def draw_batch(draw: Draw, random: np.random.Generator, count: int, size: int) -
         torch.tensor([example.level for example in examples]),
         torch.tensor([shared for _, shared in pairs]).repeat_interleave(2),
         [example.reference for example in examples],
+        torch.stack(radar) if radar else None,
     )
 
 
@@ -288,9 +293,12 @@ def _with_gaps(random: np.random.Generator, valid: Tensor) -> Tensor:
 
 
 class Paired:
-    """Draws crops of real hazy and clear scenes of one place. A quarter are clear ground, to be left alone."""
+    """Draws crops of real hazy and clear scenes of one place. A quarter are clear ground, to be left alone.
 
-    def __init__(self, pairs: Sequence[tuple[Ground, Ground]]) -> None:
+    A pair may have its radar as a third member.
+    """
+
+    def __init__(self, pairs: Sequence[tuple[Ground, ...]]) -> None:
         self._pairs = pairs
 
     def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
@@ -299,9 +307,10 @@ class Paired:
         slots = sorted(pair[untouched].slots)
         examples = []
         for _ in range(2):
-            hazy, clear = crop(random, list(pair), size)
+            hazy, clear, *radar = crop(random, list(pair), size)
             source = clear if untouched else hazy
             unknown = torch.full((size, size), torch.nan)
             hazed = Hazed(source.values[slots], clear.values[slots], unknown, unknown)
-            examples.append(Example(hazed, hazy.valid & clear.valid, slots, source.level))
+            planes = radar[0].values if radar else None
+            examples.append(Example(hazed, hazy.valid & clear.valid, slots, source.level, radar=planes))
         return examples, True

@@ -124,6 +124,8 @@ def _unpickled(content: bytes) -> _Batches:
 
 def _to(value: Any, device: torch.device) -> Any:
     """A tensor, or a dataclass of them at any depth."""
+    if value is None:
+        return None
     if isinstance(value, Tensor):
         return value.to(device, copy=True)  # out of shared memory, where each tensor holds a file open
     return type(value)(*(_to(part, device) for part in vars(value).values()))

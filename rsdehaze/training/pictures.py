@@ -27,6 +27,7 @@ class Pictures:
     hazy: Tensor
     target: Tensor
     weight: Tensor
+    radar: Tensor | None = None
 
     def rgb(self) -> tuple[Tensor, Tensor, Tensor]:
         """What a `PictureNet` is shown, what it should return, and one plane that is 1 where they count."""
@@ -53,7 +54,7 @@ def as_pictures(batch: Batch, size: int | None = None) -> Pictures:
             for part in (hazy, target, weight):
                 part[index] = part[index, band].clone()
             weight[index, 3:] = 0
-    return Pictures(hazy, target, weight)
+    return Pictures(hazy, target, weight, None if batch.radar is None else trimmed(batch.radar, margin))
 
 
 def _black_and_span(batch: Batch, index: int) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from rsdehaze.errors import OptionError, SourceError, TargetError
 from rsdehaze.io.staging import staged
 from rsdehaze.keywords import public
 from rsdehaze.networks.aodnet import PublishedAodNet
+from rsdehaze.networks.lfdnet import LfdNet
 from rsdehaze.networks.picture import PictureNet
 from rsdehaze.networks.slots import SLOTS
 from rsdehaze.networks.weights import Weights, new_network, serialise
@@ -71,6 +72,7 @@ def train(
     holdout: Sequence[str] = (),
     dates: PathOrUrl | None = None,
     hazy: PathOrUrl | None = None,
+    with_radar: bool = False,
     credit: str = "",
     seed: int = 0,
     resume: bool = False,
@@ -106,6 +108,7 @@ def train(
         holdout: Validate on the places whose names contain these.
         dates: A folder with several dates of some places, for real cloud and real change.
         hazy: For `cyclegan`, a folder of hazy scenes that need not show the same ground as `data`.
+        with_radar: For `lfdnet`, also learn from the backscatter in the pairs' column `radar`. See docs/radar.md.
         credit: Credit for the data, which is stored in the weights.
         resume: Go on from the checkpoint beside `target`.
         log: Called with each line of progress.
@@ -133,6 +136,8 @@ def train(
     network = start.build() if start else new_network(method, seed, size)
     if isinstance(network, PublishedAodNet):
         raise OptionError(f"{weights} can be run but not trained further; start from --fine-tune instead")
+    if checked("with_radar", with_radar) and not (isinstance(network, LfdNet) and holds_pairs(Path(data))):
+        raise OptionError("--with-radar applies only to --method lfdnet, and to training on pairs")
     recipe = _recipe(method, start is not None, steps, batch_size, learning_rate, seed)
     recipe = replace(recipe, crop_size=_crop_size(crop_size, network))
     checkpoint = path.with_suffix(".checkpoint")
@@ -144,7 +149,9 @@ def train(
         if hazy:
             sources = _load_unpaired(Path(data), Path(hazy), read, places, recipe)
         else:
-            sources = _load(Path(data), dates, read, places, recipe)
+            sources = _load(Path(data), dates, read, places, recipe, with_radar)
+        if isinstance(network, LfdNet):
+            _match_radar(network, sources.description.get("radar_bands", 0))
         description: dict[str, Any] = {
             "bands": {name: centre for name, centre, _ in SLOTS},
             "data": {**sources.description, "credit": credit},
@@ -183,6 +190,13 @@ def train(
     return description
 
 
+def _match_radar(network: LfdNet, bands: int) -> None:
+    if network.radar_bands not in (0, bands):
+        raise OptionError(f"these weights need --with-radar, and radar files with {network.radar_bands} bands")
+    if bands > network.radar_bands:
+        network.add_radar(bands)
+
+
 def _diverged(losses: list[float]) -> bool:
     return not np.median(losses[-5:]) < DIVERGED_LOSS
 
@@ -210,14 +224,17 @@ def _crop_size(given: int | None, network: nn.Module) -> int:
     return int(given)
 
 
-def _load(data: Path, dates: PathOrUrl | None, options: ReadOptions, holdout: Sequence[str], recipe: Recipe) -> _Data:
+def _load(
+    data: Path, dates: PathOrUrl | None, options: ReadOptions, holdout: Sequence[str], recipe: Recipe, with_radar: bool
+) -> _Data:
     if not data.exists():
         raise SourceError(f"{data} does not exist")
     if holds_pairs(data):
         if dates:
             raise OptionError("--dates does not apply to training on pairs")
-        pairs = read_real_pairs(data, options)
+        pairs = read_real_pairs(data, options, with_radar)
         held, description = _split([*chain.from_iterable(pairs)], holdout, recipe.seed)
+        description |= {"radar_bands": len(pairs[0][2].values)} if with_radar else {}
         kept, apart = ([pair for pair in pairs if (pair[0].place in held) == side] for side in (False, True))
         return _Data(Paired(kept), Paired(apart) if held else None, {"haze": "real pairs", **description})
     grounds = read_clear_scenes(data, options)

@@ -11,8 +11,10 @@ import torch
 from rsdehaze.errors import SourceError
 from rsdehaze.evaluation.datasets import HAZE_LEVELS, SPLITS, find_pairs, twin_folders
 from rsdehaze.io.opening import like, open_beside, open_file
+from rsdehaze.io.radar import open_radar
 from rsdehaze.io.tables import Pair, read_table
 from rsdehaze.networks.physnet import as_reflectance
+from rsdehaze.networks.radar import radar_planes
 from rsdehaze.networks.slots import (
     BLUE,
     CIRRUS,
@@ -112,20 +114,31 @@ def holds_pairs(data: Path) -> bool:
     return not any(path.suffix.lower() in RASTER_SUFFIXES for path in data.iterdir()) and bool(twin_folders(data))
 
 
-def read_real_pairs(data: Path, options: ReadOptions) -> list[tuple[Ground, Ground]]:
-    """Without a `place` column, pairs that share a clear scene are one place."""
-    pairs = []
+def read_real_pairs(data: Path, options: ReadOptions, with_radar: bool = False) -> list[tuple[Ground, ...]]:
+    """Hazy, clear and perhaps radar. Without a `place` column, pairs that share a clear scene are one place."""
+    pairs: list[tuple[Ground, ...]] = []
     for pair in _training_pairs(data):
         with open_file(pair.hazy, _with_level(options, pair.columns)) as scene, open_beside(pair.clear, scene) as truth:
             scene = scene.survey()[0]
             truth = like(truth.survey()[0], scene)
             scene.radiometry.refuse_other_level(truth.radiometry, str(pair.clear))
+            radars = _radar_of(pair, scene) if with_radar else {}
             for window in _windows(scene):
                 hazy = _read(scene, window, pair.columns.get("place") or pair.clear.stem)
-                pairs.append((hazy, _clear_twin(hazy, scene, truth, window)))
+                radar = [replace(hazy, values=radars[window])] if with_radar else []
+                pairs.append((hazy, _clear_twin(hazy, scene, truth, window), *radar))
     if not (pairs := [pair for pair in pairs if pair[1].valid.any()]):
         raise SourceError(f"the pairs in {data} share no valid pixels")
+    if with_radar and len({len(pair[2].values) for pair in pairs}) > 1:
+        raise SourceError(f"the radar files in {data} differ in their number of bands")
     return pairs
+
+
+def _radar_of(pair: Pair, scene: Scene) -> dict[Window, torch.Tensor]:
+    if pair.radar is None:
+        raise SourceError(f"--with-radar needs a table with a file in the column `radar`, and {pair.hazy} has none")
+    with open_radar(pair.radar, scene.header) as radar:
+        return {window: radar_planes(torch.from_numpy(radar.read(window))) for window in _windows(scene)}
 
 
 def _training_pairs(data: Path) -> list[Pair]:

@@ -1,5 +1,6 @@
 """Supervised training of a network that turns a hazy picture into a clear one: the error of its result."""
 
+import torch
 from torch import Tensor
 
 from rsdehaze.networks.picture import PictureNet
@@ -12,4 +13,5 @@ RECIPE = (3000, 8, 3e-3)
 
 
 def loss(network: PictureNet, batch: Pictures) -> Tensor:
-    return rgb_error(network(batch.rgb()[0]), batch) + other_bands_error(network, batch)
+    given = batch.rgb()[0] if batch.radar is None else torch.cat([batch.rgb()[0], batch.radar], 1)
+    return rgb_error(network(given), batch) + other_bands_error(network, batch)

@@ -110,3 +110,30 @@ def test_a_benchmark_gives_each_pair_its_radar(scene, tmp_path):
     found = rsdehaze.benchmark(tmp_path, "model,radar=yes", model=nn.Conv2d(5, 3, 1), metrics="psnr")
     row = found["summary"][1]
     assert (row["pairs"], row["gflops"]) == (1, pytest.approx(30 * 256**2 / 1e9)) and "column `radar`" in row["note"]
+
+
+def test_lfdnet_learns_what_only_the_radar_shows_and_then_needs_it(tmp_path):
+    # Nothing in the hazy picture tells where the ground is bright.
+    bright = (ROWS // 12 + COLUMNS // 20) % 2
+    rgb, noise = {"names": ("red", "green", "blue"), "scale": None}, ROWS % 2 + np.zeros((3, 1, 1))
+    source = write(tmp_path / "hazy.tif", (120 + noise).astype("uint8"), **rgb)
+    truth = write(tmp_path / "clear.tif", (40 + 100 * bright + noise).astype("uint8"), **rgb)
+    radar = write(tmp_path / "radar.tif", np.stack([20 * bright - 25] * 2).astype("float32"), **POLARISED)
+    (pairs := tmp_path / "pairs.csv").write_text("hazy,clear,radar\nhazy.tif,clear.tif,radar.tif")
+    weights, options = tmp_path / "radar.safetensors", {"steps": 40, "batch_size": 2, "learning_rate": 0.01}
+    assert rsdehaze.train(pairs, weights, "lfdnet", with_radar=True, **options)["data"]["radar_bands"] == 2
+    change = run(source, "lfdnet", weights=weights, radar=radar).mean(0) - read(truth).mean(0)
+    assert change.std() < 25  # 50 without radar
+    plain = tmp_path / "plain.safetensors"
+    rsdehaze.train(pairs, plain, "lfdnet", steps=1, batch_size=2)
+    for mistake, message in (
+        (lambda: run(source, "lfdnet", weights=weights), "with 2 bands, but was given none"),
+        (lambda: run(source, "lfdnet", weights=plain, radar=radar), "trained without radar"),
+        (lambda: rsdehaze.train(pairs, tmp_path / "a.safetensors", "lfdnet", weights=weights), "these weights need"),
+        (lambda: rsdehaze.train(pairs, tmp_path / "a.safetensors", "ffanet", with_radar=True), "applies only"),
+    ):
+        with pytest.raises(rsdehaze.RsdehazeError, match=message):
+            mistake()
+    pairs.write_text("hazy,clear\nhazy.tif,clear.tif")
+    with pytest.raises(rsdehaze.RsdehazeError, match="column `radar`"):
+        rsdehaze.train(pairs, tmp_path / "a.safetensors", "lfdnet", with_radar=True)

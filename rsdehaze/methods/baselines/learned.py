@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import OptionError
-from rsdehaze.methods.base import Patch, Restorer, Survey, parameter
+from rsdehaze.methods.base import CPU, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.baselines.groups import Group, GroupedNetwork, floored
 from rsdehaze.methods.patchwork import Patchwork
 from rsdehaze.networks.diffusion import SAMPLING_STEPS
 from rsdehaze.networks.picture import PictureNet
+from rsdehaze.networks.radar import radar_planes
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.filters import fill_all
@@ -67,6 +68,8 @@ class PictureMethod(GroupedNetwork):
         assert isinstance(network, PictureNet)
         if images.is_cpu and not any(patch.weight().any() for patch in patches):
             return changes
+        planes = [radar_planes(patch.radar) for patch in patches if patch.radar is not None]
+        radar = [torch.stack(planes)] if planes else []
         for group in (group.to(images.device) for group in groups):
             hazy = images[:, group.bands]
             pictures = (hazy - group.black) / group.span
@@ -74,7 +77,7 @@ class PictureMethod(GroupedNetwork):
                 if patch.valid is not None:
                     picture[:3] = fill_all(picture[:3], patch.weight()[group.bands[:3]], group.typical[:3])
             given = pictures[:, :3].clamp(0, 1)
-            result = self.apply(network, given, [patch.window for patch in patches]).clamp(0, 1)
+            result = self.apply(network, torch.cat([given, *radar], 1), [patch.window for patch in patches]).clamp(0, 1)
             # As a change, so that ground brighter than white keeps its texture.
             change = result - given
             if len(group.bands) > 3:
@@ -100,7 +103,17 @@ class LfdNet(PictureMethod):
     Jin, Chen, Tian and Hu (2023):  J = K I - K + 1.
     """
 
+    takes: ClassVar[tuple[str, ...]] = ("weights", "radar")
     architecture: ClassVar[str] = "lfdnet"
+
+    def check(self, header: Header, bands: BandSet, options: MethodOptions) -> None:
+        super().check(header, bands, options)
+        weights = Weights.open(self.architecture, options.weights)
+        wanted, given = weights.network(CPU).radar_bands, len(options.radar.bands) if options.radar else 0
+        if given and not wanted:
+            raise OptionError(f"{weights.name} was trained without radar; leave out --radar, or train --with-radar")
+        if given != wanted:
+            raise OptionError(f"{weights.name} needs --radar with {wanted} bands, but was given {given or 'none'}")
 
 
 @dataclass(frozen=True)

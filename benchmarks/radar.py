@@ -1,0 +1,60 @@
+"""Whether radar helps lfdnet: the same training with and without it, scored on a place that was left out.
+
+    python benchmarks/radar.py FOLDER [--steps 1000] [--seeds 2]
+
+FOLDER holds dates.csv with `site`, `date` and `sky`, and SITE/DATE.tif with SITE/radar/DATE.tif. Each site with radar
+is left out in turn. Pairs are the clear dates under simulated haze. It prints the mean PSNR as a Markdown table.
+"""
+
+import argparse
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import rsdehaze
+from rsdehaze.io.tables import read_table, write_table
+
+AMOUNTS = {"thin": 1, "thick": 3}
+DRAWS = 6
+KINDS = (["aerosol", "thin-cloud"], ["thin-cloud"], ["smoke"])
+
+
+def simulated_pairs(data: Path, folder: Path) -> list[dict[str, object]]:
+    pairs: list[dict[str, object]] = []
+    for row in read_table(data / "dates.csv", "site", "date", "sky"):
+        clear = data / row["site"] / f"{row['date']}.tif"
+        radar = clear.parent / "radar" / clear.name
+        if row["sky"] != "clear" or not radar.exists():
+            continue
+        for haze, draw in product(AMOUNTS, range(DRAWS)):
+            hazy, kinds = folder / f"{len(pairs)}.tif", KINDS[draw % len(KINDS)]
+            rsdehaze.simulate(clear, hazy, kinds, amount=AMOUNTS[haze], patchy=draw % 2, seed=len(pairs), level="sr")
+            pairs.append({"hazy": hazy, "clear": clear, "radar": radar, "place": row["site"], "haze": haze})
+    return pairs
+
+
+def measure(data: Path, folder: Path, steps: int, seeds: int) -> None:
+    pairs, training, test = simulated_pairs(data, folder), folder / "training.csv", folder / "test.csv"
+    print("| Left out | Seed | Haze | Input | Without radar | With radar |\n" + "|---" * 6 + "|")
+    for place, seed in product(sorted({pair["place"] for pair in pairs}), range(seeds)):
+        write_table(training, [pair for pair in pairs if pair["place"] != place])
+        write_table(test, [pair for pair in pairs if pair["place"] == place])
+        methods = []
+        for with_radar in (False, True):
+            weights = folder / f"{place}-{seed}-{with_radar}.safetensors"
+            rsdehaze.train(training, weights, "lfdnet", steps=steps, seed=seed, with_radar=with_radar, level="sr")
+            methods.append(f"lfdnet,weights={weights}" + ",radar=yes" * with_radar)
+        summary = rsdehaze.benchmark(test, methods, metrics="psnr", level="sr")["summary"]
+        for haze in AMOUNTS:
+            scores = " | ".join(f"{row['psnr']:.2f}" for row in summary if row["group"] == f"{haze} haze")
+            print(f"| {place} | {seed} | {haze} | {scores} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, default=2)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(arguments.folder.resolve(), Path(scratch), arguments.steps, arguments.seeds)
