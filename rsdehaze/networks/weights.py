@@ -152,9 +152,13 @@ def _from_format_1(old: dict[str, torch.Tensor], fresh: dict[str, torch.Tensor])
     return state | {name: nn.functional.pad(tensor, margins.get(name, ())) for name, tensor in old.items()}
 
 
+def network_class(architecture: str) -> type[nn.Module]:
+    return resolve_name(NETWORKS[architecture])
+
+
 def new_network(architecture: str, seed: int = 0, size: str = "small") -> nn.Module:
     """An untrained network. Only a `PictureNet` comes in more than one `size`."""
-    kind = resolve_name(NETWORKS[architecture])
+    kind = network_class(architecture)
     sizes = kind.SIZES if issubclass(kind, PictureNet) else {"small": {}}
     if size not in sizes:
         raise OptionError(f"--size must be {' or '.join(sizes)} for {architecture}, not {size!r}")

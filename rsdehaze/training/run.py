@@ -20,7 +20,7 @@ from rsdehaze.networks.aodnet import PublishedAodNet
 from rsdehaze.networks.lfdnet import LfdNet
 from rsdehaze.networks.picture import PictureNet
 from rsdehaze.networks.slots import SLOTS
-from rsdehaze.networks.weights import Weights, new_network, serialise
+from rsdehaze.networks.weights import Weights, network_class, new_network, serialise
 from rsdehaze.ops.device import choose_device, float32_maths
 from rsdehaze.options import (
     Bands,
@@ -36,8 +36,8 @@ from rsdehaze.stopping import cleaned_up, unbroken
 from rsdehaze.training.examples import Draw, Paired, Simulated
 from rsdehaze.training.ground import Ground, generate
 from rsdehaze.training.loop import CROP_PX, OBJECTIVES, Recipe, Trainer
+from rsdehaze.training.real_haze import HazyPairs, Unpaired
 from rsdehaze.training.scenes import holds_pairs, read_clear_scenes, read_real_pairs, read_scenes, read_series
-from rsdehaze.training.unpaired_task import Unpaired
 from rsdehaze.version import __version__
 
 CHECKPOINT_STEPS = 500
@@ -236,7 +236,10 @@ def _load(
         held, description = _split([*chain.from_iterable(pairs)], holdout, recipe.seed)
         description |= {"radar_bands": len(pairs[0][2].values)} if with_radar else {}
         kept, apart = ([pair for pair in pairs if (pair[0].place in held) == side] for side in (False, True))
-        return _Data(Paired(kept), Paired(apart) if held else None, {"haze": "real pairs", **description})
+        # Pictures come from benchmarks, whose published scores are of networks that only ever saw haze.
+        as_published = issubclass(network_class(recipe.architecture), PictureNet) and pairs[0][0].is_picture
+        draw = HazyPairs if as_published else Paired
+        return _Data(draw(kept), draw(apart) if held else None, {"haze": "real pairs", **description})
     grounds = read_clear_scenes(data, options)
     series, cloudy = read_series(Path(dates), options) if dates else ([], [])
     grounds += series

@@ -9,7 +9,7 @@ from rsdehaze.training.pictures import as_pictures as prepare
 
 __all__ = ["loss", "prepare"]
 
-RECIPE = (3000, 8, 3e-3)
+RECIPE = (3000, 8, 5e-3)
 
 
 def loss(network: PictureNet, batch: Pictures) -> Tensor:

@@ -1,22 +1,13 @@
 """CycleGAN's training, in which a hazy picture is never compared with a clear one."""
 
-from collections.abc import Sequence
-
-import numpy as np
-import torch
 from torch import Tensor, nn
 
-from rsdehaze.errors import SourceError
 from rsdehaze.networks.cyclegan import CycleGan
-from rsdehaze.networks.slots import LEVEL_CODES
-from rsdehaze.simulation.atmosphere import Hazed
 from rsdehaze.training.critic import Critic, unreported
-from rsdehaze.training.examples import Example
-from rsdehaze.training.ground import Ground, crop
 from rsdehaze.training.pictures import Pictures
 from rsdehaze.training.pictures import as_pictures as prepare
 
-__all__ = ["Players", "Unpaired", "loss", "prepare"]
+__all__ = ["Players", "loss", "prepare"]
 
 RECIPE = (3000, 8, 1e-3)
 # Beside the error of a round trip.
@@ -46,25 +37,3 @@ def loss(players: Players, batch: Pictures) -> Tensor:
         caught = (critic(real * known) - REAL_LABEL).square().mean() + critic(fake * known).square().mean()
         total = total + returned + CRITIC_WEIGHT * fooled + unreported(caught)
     return total
-
-
-class Unpaired:
-    """Draws a crop of a hazy scene, and as its target a crop of any clear scene at the same level."""
-
-    def __init__(self, hazy: Sequence[Ground], clear: Sequence[Ground]) -> None:
-        self._hazy = hazy
-        self._clear = {level: [one for one in clear if one.level == level] for level in {one.level for one in hazy}}
-        for level, found in self._clear.items():
-            if not found:
-                raise SourceError(f"some hazy scenes are at the level {LEVEL_CODES[level]}, but no clear one is")
-
-    def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
-        return [self._example(random, size) for _ in range(2)], False
-
-    def _example(self, random: np.random.Generator, size: int) -> Example:
-        (hazy,) = crop(random, [self._hazy[int(random.integers(len(self._hazy)))]], size)
-        alike = self._clear[hazy.level]
-        (clear,) = crop(random, [alike[random.integers(len(alike))]], size)
-        slots, unknown = sorted(hazy.slots & clear.slots), torch.full((size, size), torch.nan)
-        hazed = Hazed(hazy.values[slots], clear.values[slots], unknown, unknown)
-        return Example(hazed, hazy.valid & clear.valid, slots, hazy.level)
