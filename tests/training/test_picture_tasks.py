@@ -1,5 +1,8 @@
 """The supervised, adversarial, unpaired and diffusion tasks."""
 
+import pickle
+from multiprocessing.reduction import ForkingPickler
+
 import pytest
 import safetensors.torch
 import torch
@@ -7,8 +10,10 @@ import torch
 import rsdehaze
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.networks.weights import Weights, new_network
-from rsdehaze.training.loop import Recipe, Trainer
+from rsdehaze.training.ground import Ground
+from rsdehaze.training.loop import Recipe, Trainer, _Batches, _to
 from rsdehaze.training.pictures import Pictures
+from rsdehaze.training.real_haze import HazyPairs
 from tests.support import clear, picture, psnr, run, write
 
 NETWORKS = ["lfdnet", "ffanet", "dehazeformer", "spagan", "cyclegan", "diffusion"]
@@ -79,3 +84,13 @@ def test_options_that_do_not_fit_are_explained(pictures, method, options, cause)
     with pytest.raises((OptionError, SourceError), match=cause):
         rsdehaze.train(pictures, pictures / "w.safetensors", method, **options)
     assert not (pictures / "w.safetensors").exists()
+
+
+def test_workers_hold_no_file_open_for_each_scene_or_kept_batch():
+    """A tensor in shared memory holds one, and hundreds would pass a low limit."""
+    ground = Ground(torch.rand((8, 64, 64)), torch.ones((64, 64), dtype=torch.bool), frozenset({1, 2, 3}))
+    batches = _Batches(HazyPairs([(ground, ground)]), Recipe("lfdnet", 4, 2, 1e-3, 0, 64), 0)
+    batch = pickle.loads(ForkingPickler.dumps(batches))[0]
+    assert torch.equal(batch.hazy, batches[0].hazy) and not ground.values.is_shared()
+    batch.hazy.share_memory_()
+    assert not _to(batch, torch.device("cpu")).hazy.is_shared()

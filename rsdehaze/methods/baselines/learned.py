@@ -1,5 +1,6 @@
 """The networks that turn a hazy picture into a clear one, as methods. Their layers are in rsdehaze.networks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +22,7 @@ from rsdehaze.ops.filters import fill_all
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
-from tiling.grid import Window, round_up
+from tiling.grid import Shape, Window, round_up
 
 # The pictures of the usual benchmarks fit in the first, and so get the result that the authors' code gives.
 WHOLE_PX, PATCH_PX = 640, 256
@@ -35,7 +36,7 @@ class PictureMethod(GroupedNetwork):
 
     radiometric: ClassVar[bool] = False
 
-    patch: int = parameter(0, f"side of a patch; 0 for {PATCH_PX}, or for all of a scene up to {WHOLE_PX} px", 0, 4096)
+    patch: int = parameter(0, f"side of a patch; 0 for up to {PATCH_PX}, or a whole scene of {WHOLE_PX}", 0, 4096)
     overlap: int = parameter(32, "width of the cross-fade, in pixels; at most half a patch", 0, 2048)
 
     @property
@@ -53,10 +54,22 @@ class PictureMethod(GroupedNetwork):
     def restorer(self, survey: Survey, weights: Weights, groups: list[Group], facts: dict[str, object]) -> Restorer:
         """`prepare`, for weights and groups that are already chosen."""
         shape, spectral = survey.header.shape, survey.patches[0].spectral
-        side = self.patch or (max(shape) if max(shape) <= WHOLE_PX else PATCH_PX)
-        patchwork = Patchwork.of(shape, (side, side), self.overlap, spectral)
+        patchwork = Patchwork.of(shape, self._patch_size(shape), self.overlap, spectral)
         change = partial(self._changes, weights, groups, survey.radiometry.level == "display")
         return Restorer(partial(_restore, patchwork, change), patchwork.halo, facts=facts | patchwork.facts)
+
+    def _patch_size(self, shape: Shape) -> Shape:
+        if self.patch:
+            return self.patch, self.patch
+        if max(shape) <= WHOLE_PX:
+            return shape
+        # The smallest patches of which as many cover the scene, so that the last does not repeat its neighbour.
+        overlap = min(self.overlap, PATCH_PX // 2)
+        counts = [max(1, math.ceil((length - overlap) / (PATCH_PX - overlap))) for length in shape]
+        rows, columns = (
+            round_up(math.ceil((n - overlap) / count) + overlap, CELL) for n, count in zip(shape, counts, strict=True)
+        )
+        return rows, columns
 
     def apply(self, network: PictureNet, pictures: Tensor, windows: Sequence[Window]) -> Tensor:
         """The network's result for pictures that lie at `windows` in the scene."""
@@ -92,7 +105,7 @@ class PictureMethod(GroupedNetwork):
 
 
 def _restore(patchwork: Patchwork, change: partial[Tensor], tile: Patch) -> Tensor:
-    batch = None if tile.values.is_cpu else max(1, GPU_BATCH_PIXELS // patchwork.size[0] ** 2)
+    batch = None if tile.values.is_cpu else max(1, GPU_BATCH_PIXELS // math.prod(patchwork.size))
     return patchwork.restore(change, tile, batch)
 
 
