@@ -1,8 +1,11 @@
 """What a method's network costs: its parameters, and its arithmetic on a chip of the size that papers quote."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
+from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -44,10 +47,21 @@ def network_cost(scene: Scene, options: MethodOptions) -> dict[str, float | None
         parameters = sum(tensor.numel() for tensor in options.model.parameters())
     elif method.name in NETWORKS:
         parameters = sum(tensor.numel() for tensor in Weights.open(method.name, options.weights).build().parameters())
-    # The counter cannot see into the CPU's fused attention.
-    with tile_settings(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    with tile_settings(), _unfused_attention(), FlopCounterMode(display=False) as counter:
         restorer.function(Patch.of(block, chip.radiometry, CPU, radar=options.radar))
     return {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}
+
+
+@contextmanager
+def _unfused_attention() -> Iterator[None]:
+    """The counter cannot see into torch's fused attention."""
+    was_fused = mha.get_fastpath_enabled()
+    mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        mha.set_fastpath_enabled(was_fused)
 
 
 @dataclass(frozen=True)

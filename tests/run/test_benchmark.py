@@ -11,9 +11,12 @@ from torch import nn
 
 from rsdehaze import RsdehazeError, benchmark
 from rsdehaze.errors import MethodError
+from rsdehaze.evaluation.cost import network_cost
+from rsdehaze.io.opening import open_file
 from rsdehaze.methods import registry
 from rsdehaze.methods.dcp import BandwiseDarkChannel
 from rsdehaze.networks.weights import Weights
+from rsdehaze.options import MethodOptions, ReadOptions
 from tests.support import NAMES, SHARED, clear, invoke, needs_shared, picture, psnr, run, veiled, write
 
 SHAPE = (64, 64)
@@ -123,6 +126,26 @@ def test_a_model_is_benchmarked_with_its_parameters_and_flops(pairs):
     assert lines[0].endswith("GFLOPs") and lines[3].split()[0] == "model" and lines[3].split()[-2] == "195"
     assert "is an input" in invoke(*command, file, "--csv", file, "--overwrite").output
     assert "no such file" in invoke(*command, pairs.with_name("missing.onnx")).output
+
+
+class Attention(nn.Module):
+    """Each row of each band is a token."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.MultiheadAttention(64, 2, batch_first=True)
+
+    def forward(self, x):
+        rows = x[0]
+        return self.layer(rows, rows, rows, need_weights=False)[0][None].sigmoid()
+
+
+def test_the_flops_of_attention_are_counted(pairs):
+    options = MethodOptions(model=Attention(), param={"patch": 64, "overlap": 0})
+    with open_file(pairs.with_name("hazy0.tif"), ReadOptions()) as scene:
+        cost = network_cost(scene.survey()[0], options)
+    # 16 patches of 3 bands, each with four projections and two products.
+    assert cost["gflops"] == pytest.approx(2 * 16 * 3 * 6 * 64**3 / 1e9)
 
 
 def test_the_command_prints_a_table_and_saves_csv_without_losing_files(pairs):
