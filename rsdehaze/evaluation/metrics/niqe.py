@@ -41,7 +41,8 @@ def _shapes() -> np.ndarray:
 def _fit(patches: Tensor) -> np.ndarray:
     """The shape, mean, and left and right spreads of each patch's values. NaN if they have but one sign."""
     values = patches.flatten(1)
-    sides = torch.stack([values.neg().clamp_min_(0), values.clamp_min(0)])
+    sides = values.new_empty((2, *values.shape))
+    torch.sub(torch.clamp_min(values, 0, out=sides[1]), values, out=sides[0])
     sums, counts = sides.sum(-1).cpu().numpy(), sides.sign().sum(-1).cpu().numpy()
     squares = sides.square_().sum(-1).cpu().numpy()
     with np.errstate(divide="ignore", invalid="ignore"):

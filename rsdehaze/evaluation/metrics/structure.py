@@ -69,13 +69,13 @@ def _factor(moment: Tensor, constant: float) -> Tensor:
 
 
 def _uiqi(squares: Tensor, variances: Tensor) -> Tensor:
-    """From float64 moments. A factor that is 0 / 0 counts as 1, as in the authors' code."""
+    """A factor that is 0 / 0 counts as 1, as in the authors' code."""
     flat = variances[0] + variances[1] <= FLAT * (squares[0] + squares[1])
     return _factor(squares, 0).nan_to_num_(1).mul_(_factor(variances, 0).masked_fill_(flat, 1))
 
 
 def _ssim(squares: Tensor, variances: Tensor, peak: float) -> Tensor:
-    return _factor(squares.float(), (K1 * peak) ** 2).mul_(_factor(variances.float(), (K2 * peak) ** 2))
+    return _factor(squares, (K1 * peak) ** 2).mul_(_factor(variances, (K2 * peak) ** 2))
 
 
 def structure_sums(
@@ -85,11 +85,13 @@ def structure_sums(
     names = [name for name in ("ssim", "uiqi") if name in metrics]
     if not names or min(result.shape[1:]) <= 2 * RADIUS:
         return {}
-    moments = _moments(precise(result), precise(reference)) if "uiqi" in names else _moments(result, reference)
+    if "uiqi" in names:  # with no constants to drown their rounding, its variances must be found in float64
+        result, reference = precise(result), precise(reference)
+    squares, variances = (moment.float() for moment in _moments(result, reference))
     whole = None if valid is None else clear_of_gaps(valid, RADIUS)[RADIUS:-RADIUS, RADIUS:-RADIUS]
     sums = {}
     for name in names:
-        index = _ssim(*moments, peak) if name == "ssim" else _uiqi(*moments)
+        index = _ssim(squares, variances, peak) if name == "ssim" else _uiqi(squares, variances)
         if whole is None:
             sums[name] = Sums.of(total=total(index).sum(), count=index.numel())
         else:
