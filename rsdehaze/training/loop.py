@@ -83,6 +83,8 @@ MIN_MUON_OUTPUTS = 8
 WIDE_EVERY = 5
 # Simulating a batch costs more than learning from it, so each is used about this often, out of the latest ones.
 REUSES, KEPT_BATCHES = 3, 300
+# Whole pictures take about 100 bytes a pixel, so fewer large batches of them are kept.
+KEPT_PIXELS = 60_000_000
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.7
 VALIDATION_BATCHES = 8
@@ -164,10 +166,13 @@ class Trainer:
     def run(self, draw: Draw, workers: int = 1) -> Iterator[float]:
         """Take the remaining steps, yielding the loss of each."""
         recipe = self._recipe
-        first = max(0, self.step // REUSES - KEPT_BATCHES)
+        room = KEPT_BATCHES
+        if isinstance(self.network, PictureNet):
+            room = max(1, min(room, KEPT_PIXELS // (recipe.batch_size * recipe.crop_size**2)))
+        first = max(0, self.step // REUSES - room)
         indexes = range(first, recipe.steps // REUSES + 1)
         fresh = iter(DataLoader(_Batches(draw, recipe, 0), None, sampler=indexes, num_workers=workers - 1))
-        kept: deque[Any] = deque(maxlen=KEPT_BATCHES)
+        kept: deque[Any] = deque(maxlen=room)
         while self.step < recipe.steps:
             while first <= self.step // REUSES:
                 kept.append(_to(next(fresh), self._device))
