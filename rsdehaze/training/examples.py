@@ -30,6 +30,7 @@ from rsdehaze.training.ground import (
     crop,
     flattened,
     flooded,
+    patched,
     recoloured,
     replanted,
     sanded,
@@ -54,10 +55,11 @@ PICTURE_HAZE_SHARES = {"": 0.3, "fog": 0.45, "grey-veil": 0.1, "sunlight": 0.04,
 MAP_HAZE_SHARES = {"": 0.4, "grey-veil": 0.5, "fog": 0.1}
 # What else the ground may have become, and how often.
 COVER_SHARES = {
-    replanted: 0.33,
-    recoloured: 0.17,
-    sanded: 0.07,
-    snowed: 0.03,
+    replanted: 0.32,
+    recoloured: 0.16,
+    sanded: 0.09,
+    snowed: 0.065,
+    patched: 0.05,
     burnt: 0.015,
     flooded: 0.02,
     coastal: 0.06,
@@ -245,7 +247,7 @@ def _dates(
         today = cover(random, today) if ground.is_real or (random.random() < 0.4 and not ground.deceptive) else today
     if not today.is_picture and random.random() < FLATTENED_SHARE:
         today = flattened(random, today)
-    if random.random() < 0.15:
+    while random.random() < 0.18:
         today = replace(today, values=softened(today.values, random.uniform(0.3, 1)))
     if not guided:
         return today, None

@@ -41,6 +41,7 @@ GENERATED_KINDS = (
 )
 GREEN_COVERS = ("crop", "crop", "forest", "scrub", "scrub", "dry grass")
 BARE_COVERS = ("soil", "grey soil", "stubble", "dry grass", "dry grass", "red soil", "scrub", "pale rock")
+MAX_GLARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -152,26 +153,51 @@ def replanted(random: np.random.Generator, ground: Ground) -> Ground:
 
 
 def snowed(random: np.random.Generator, ground: Ground) -> Ground:
-    """The same texture in winter: snow lies where the ground is brighter, and dusts the rest."""
+    """The same texture in winter: snow lies where the ground is brighter, and shows between the trees elsewhere."""
+    painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
     brightness = ground.values[BLUE : RED + 1].mean(0)
     rank = (brightness - brightness.mean()) / brightness.std().clamp_min(1e-4)
-    cover = torch.sigmoid(rank * log_uniform(random, 1.2, 5) + random.uniform(-1.5, 3))
-    snow = Painter(random, SLOT_UM, (1, 1)).spectrum("snow").clamp_max(1.05)
+    if random.random() < 0.5:  # bogs and open woods, in place of fields and streets
+        stands = painter.noise(log_uniform(random, 40, 250)) + painter.noise(8, 0.3) * random.uniform(0.2, 0.9)
+        rank = torch.lerp(rank * random.choice([-1, 1]), stands, random.uniform(0, 0.9))
+    cover = torch.sigmoid(rank * log_uniform(random, 0.8, 5) + random.uniform(-1.5, 3))
+    cover = cover + (1 - cover) * random.uniform(0, 0.3) * (random.random() < 0.6)
+    snow = painter.spectrum("snow").clamp_max(1.05)
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
-    return replace(ground, values=torch.lerp(ground.values * 0.7, snow, cover), deceptive=True)
+    # Under a low sun, trees stand in their own shade, which the sky lights blue.
+    light = painter.texture(log_uniform(random, 0.005, 0.08)) * (0.6 + 0.4 * cover)
+    snow = snow * light ** per_band(np.minimum(SLOT_UM / 0.7, 1) ** random.uniform(0, 1.5))
+    values = torch.lerp(ground.values * 0.7, snow, cover).clamp_max_(1.2)
+    return replace(ground, values=values, deceptive=True)
 
 
 def sanded(random: np.random.Generator, ground: Ground) -> Ground:
-    """The same texture as desert, which is as pale and flat as haze. Its darkest parts stay, as roads and water."""
+    """The same texture as desert, which is as pale and flat as haze. Roads, water and irrigated plants may stay."""
     sand = Painter(random, SLOT_UM, (1, 1)).spectrum("sand", "pale rock", "pale rock").clamp_max(0.75)
     sand[CIRRUS] = log_uniform(random, 0.001, 0.015)
     red = ground.values[RED].clamp_min(0.005)
     relative = red / red.median()
-    cover = (
-        smoothstep(relative, *sorted(random.uniform(0, 1, 2) + np.array([-0.1, 0.1]))) if random.random() < 0.5 else 1
-    )
-    values = torch.lerp(ground.values, sand * relative ** log_uniform(random, 0.03, 0.45), cover * torch.ones_like(red))
+    cover = torch.ones_like(red)
+    if random.random() < 0.75:
+        edge = random.uniform(0.2, 1.4)
+        cover = smoothstep(relative, edge - random.uniform(0.1, 0.5), edge + random.uniform(0.1, 0.5))
+    # Even clear air carries some of the sand's glare onto the dark ground within it.
+    cover = cover + (1 - cover) * random.uniform(0, MAX_GLARE)
+    values = torch.lerp(ground.values, sand * relative ** log_uniform(random, 0.03, 0.45), cover)
     return replace(ground, values=values.clamp_max_(1.2), deceptive=True)
+
+
+def patched(random: np.random.Generator, ground: Ground) -> Ground:
+    """With dunes or quarries, which are as bright as cloud, or burn scars, which are as dark as its shadow."""
+    painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
+    height = painter.noise(log_uniform(random, 60, 400), random.uniform(1, 1.7), log_uniform(random, 1, 5))
+    edge, softness = random.uniform(0, 1.3), log_uniform(random, 0.02, 0.25)
+    patch = burnt(random, ground).values
+    if random.random() < 0.7:
+        patch = painter.spectrum("pale rock", "pale rock", "sand") * log_uniform(random, 0.8, 1.4)
+        patch = patch * painter.texture(log_uniform(random, 0.01, 0.08))
+        patch[CIRRUS] = 0.002
+    return replace(ground, values=torch.lerp(ground.values, patch, smoothstep(height, edge, edge + softness)))
 
 
 def burnt(random: np.random.Generator, ground: Ground) -> Ground:
@@ -193,7 +219,8 @@ def flooded(random: np.random.Generator, ground: Ground, in_part: bool = False) 
 
 
 def coastal(random: np.random.Generator, ground: Ground) -> Ground:
-    return flooded(random, ground, in_part=True)
+    """With a shore, and often a beach."""
+    return flooded(random, patched(random, ground) if random.random() < 0.4 else ground, in_part=True)
 
 
 def flattened(random: np.random.Generator, ground: Ground) -> Ground:

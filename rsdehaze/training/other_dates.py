@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.networks.slots import BLUE, CORRECTED, NIR, RED, SLOT_UM, SLOTS
+from rsdehaze.networks.slots import BLUE, CORRECTED, NIR, RED, SLOT_UM, SLOTS, SWIR16
 from rsdehaze.ops.cells import CELL, halved
 from rsdehaze.ops.filters import box_filter, smoothstep
 from rsdehaze.simulation.fields import Fractal, grain, log_uniform
@@ -20,6 +20,8 @@ from tiling.grid import Window
 CLOUD_RISE = (0.05, 0.17)
 # Near infrared below the first share of its usual value is in shadow, and above the second is not.
 SHADOW_LIGHT = (0.5, 0.75)
+# Snow and ice reflect less than this share of their blue at 1.6 um; most cloud reflects more.
+ICE_SWIR = 0.55
 # Ground with no clear date is taken to be no brighter in the blue than this.
 MAX_GROUND_BLUE = 0.11
 # How each slot moves, as a logarithm, when plants grow.
@@ -60,6 +62,9 @@ class CloudyScene:
         labels[1, (light > SHADOW_LIGHT[1]) | (rise > CLOUD_RISE[0])] = 0
         if clear:  # a great fall in the blue is snow that has melted
             labels[1, (light < SHADOW_LIGHT[0]) & (usual[NIR] > 0.15) & (rise < 0.01) & (rise > -0.06)] = 1
+        if SWIR16 in image.slots:  # fresh snow and ice rise as cloud does
+            frozen = (rise > CLOUD_RISE[0]) & (mean(image.values[SWIR16]) < ICE_SWIR * mean(image.values[BLUE]))
+            labels[0, frozen], rise[frozen] = torch.nan, 0
         reflected = (image.values[BLUE] - usual[BLUE] - 0.02).clamp(0, 0.85) * smoothstep(rise, 0.03, 0.1) * image.valid
         valid = torch.stack([date.valid for date in clear]).all(0) if clear else image.valid
         truth = replace(image, values=usual, valid=valid) if clear else image
