@@ -32,8 +32,8 @@ class Patchwork:
     shared: SharedPatches
 
     @classmethod
-    def of(cls, shape: Shape, size: Shape, overlap: int, bands: list[int]) -> Patchwork:
-        shared = SharedPatches(max(4, KEPT_BYTES // (4 * len(bands) * size[0] * size[1])))
+    def of(cls, shape: Shape, size: Shape, overlap: int, bands: list[int], kept_bytes: int = KEPT_BYTES) -> Patchwork:
+        shared = SharedPatches(max(4, kept_bytes // (4 * len(bands) * size[0] * size[1])))
         return cls(shape, size, min(overlap, min(size) // 2), bands, shared)
 
     @property

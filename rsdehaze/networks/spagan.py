@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
 from rsdehaze.networks.picture import PictureNet, State, conv
 
@@ -42,9 +43,14 @@ class Directions(nn.Module):
             conv(width, width, gain=0.3, groups=width) for _ in range(4)
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, merge: nn.Conv2d) -> Tensor:
+        """`merge` of the stacked copies, summed copy by copy, which takes far less memory than the stack."""
         sides = (self.up_weight, 2, 1), (self.right_weight, 3, 0), (self.down_weight, 2, 0), (self.left_weight, 3, 1)
-        return torch.cat([_with_neighbour(x, *side) for side in sides], 1)
+        weights = merge.weight.chunk(4, 1)
+        merged = conv2d(_with_neighbour(x, *sides[0]), weights[0], merge.bias)
+        for side, weight in zip(sides[1:], weights[1:], strict=True):
+            merged += conv2d(_with_neighbour(x, *side), weight)
+        return merged
 
 
 def _with_neighbour(x: Tensor, layer: nn.Conv2d, dim: int, start: int) -> Tensor:
@@ -65,8 +71,8 @@ class Attention(nn.Module):
         self.conv_out = conv(width, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv2(self.irnn1(self.conv1(x)))
-        return self.conv_out(self.conv3(self.irnn2(x)).relu_()).sigmoid()
+        x = self.irnn1(self.conv1(x), self.conv2)
+        return self.conv_out(self.irnn2(x, self.conv3).relu_()).sigmoid()
 
 
 class SpaGan(PictureNet):

@@ -28,6 +28,8 @@ from tiling.grid import Shape, Window, round_up
 WHOLE_PX, PATCH_PX = 640, 256
 MIN_PATCH_PX = 32
 GPU_BATCH_PIXELS = 2**20
+# Room for a row of four-band patches across a Sentinel-2 tile, and for those beside the tiles in hand.
+KEPT_BYTES = 72 * 2**20
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class PictureMethod(GroupedNetwork):
     def restorer(self, survey: Survey, weights: Weights, groups: list[Group], facts: dict[str, object]) -> Restorer:
         """`prepare`, for weights and groups that are already chosen."""
         shape, spectral = survey.header.shape, survey.patches[0].spectral
-        patchwork = Patchwork.of(shape, self._patch_size(shape), self.overlap, spectral)
+        patchwork = Patchwork.of(shape, self._patch_size(shape), self.overlap, spectral, KEPT_BYTES)
         change = partial(self._changes, weights, groups, survey.radiometry.level == "display")
         return Restorer(partial(_restore, patchwork, change), patchwork.halo, facts=facts | patchwork.facts)
 
