@@ -72,7 +72,8 @@ def write(kind: str, size: int, folder: Path, date: int | None = None) -> None:
             transmission = np.exp(-depth * 0.49 / wavelengths[:, None, None])
             values = row[:, : len(y), :size] * transmission + 0.24 * (1 - transmission)
             if date and date % 3 == 2:
-                values += (0.7 - values) * (8 * np.sin(x / 110) * np.sin(y / 90) - 3.5).clip(0, 1)
+                cloud = 0.6 + 0.1 * np.sin(x / 9) * np.sin(y / 7) + 0.02 * values
+                values += (cloud - values) * (8 * np.sin(x / 110) * np.sin(y / 90) - 3.5).clip(0, 1)
             if kind == "cirrus":
                 values[-1] = 0.05 * depth
             if kind == "mostly nodata":

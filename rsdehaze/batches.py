@@ -251,9 +251,8 @@ def batch(
 
             scratch = tempfile.TemporaryDirectory(prefix="rsdehaze-")
             stack.enter_context(cleaned_up(scratch.cleanup))
-            others = _Series(
-                [scene for scene, target in targets.items() if target], read, how, GuideCache(Path(scratch.name))
-            )
+            cache = GuideCache(Path(scratch.name), whole_scenes=write.aoi is None)
+            others = _Series([scene for scene, target in targets.items() if target], read, how, cache)
             order.sort(key=lambda scene: others.times.get(scene, datetime.min))
         rows = {scene: row for row, scene in enumerate(targets)}
         for done, scene in enumerate(order, 1):

@@ -1,7 +1,7 @@
 """Fitting a scene together with its guides, and keeping what is found about a guide for the next scene."""
 
 import hashlib
-import pickle
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,13 +10,19 @@ from pathlib import Path
 from uuid import uuid4
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
 
 from rsdehaze.io.opening import like
 from rsdehaze.io.regrid import scene_on_grid
 from rsdehaze.methods.base import Method
 from rsdehaze.methods.fitted import Fitted, Neighbour
+from rsdehaze.methods.haze import Haze
 from rsdehaze.methods.physnet import why_unsupported
+from rsdehaze.ops.cells import CELL
 from rsdehaze.options import MethodOptions
+from rsdehaze.scene.header import default_tile_size
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
@@ -29,14 +35,22 @@ from rsdehaze.series.dates import (
     why_not_comparable,
 )
 from rsdehaze.series.reference import Evidence
-from tiling.grid import Window
+from tiling.grid import Window, split
+
+# What evidence holds where a date has no valid pixel. Its other fields are 0.
+EMPTY_CELL = {"transmission": 1.0, "means": torch.nan}
+# So that two threads seldom work out the same block.
+_locks = [threading.Lock() for _ in range(64)]
 
 
 class GuideCache:
-    """The radiometry and fit of each guide, found once. With a private `folder`, its evidence waits there."""
+    """The radiometry and fit of each guide, found once. With a private `folder`, its evidence waits there.
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    For `whole_scenes` it is kept in blocks that do not overlap, and otherwise in the windows that were asked for.
+    """
+
+    def __init__(self, folder: Path | None = None, whole_scenes: bool = True) -> None:
+        self._folder, self._whole_scenes = folder, whole_scenes
         self._radiometry: dict[str, Radiometry] = {}
         self._fits: dict[tuple[str, Radiometry], Fitted] = {}
 
@@ -55,8 +69,10 @@ class GuideCache:
         if key not in self._fits:
             self._fits[key] = Fitted.of(*guide.survey(workers), method, replace(how, strength=1, guide=()))
         alone = replace(self._fits[key], scene=scene_on_grid(guide, scene.header))
-        find = partial(_kept_evidence, self._folder) if self._folder and guide.header.files else Fitted.evidence
-        return Neighbour(alone, days_between(scene, guide), find)
+        neighbour = Neighbour(alone, days_between(scene, guide))
+        if self._folder and guide.header.files:
+            return replace(neighbour, find=partial(_kept_evidence, self._folder, self._whole_scenes))
+        return neighbour
 
     def keep_only(self, names: Sequence[str]) -> None:
         for name in self._radiometry.keys() - set(names):
@@ -91,18 +107,44 @@ def fit(
     return replace(Fitted.of(scene, sample, method, how), neighbours=neighbours)
 
 
-def _kept_evidence(folder: Path, fitted: Fitted, window: Window, device: torch.device) -> Evidence | None:
-    """On a cluster the folder may be on another machine, and then nothing is kept."""
+def _kept_evidence(
+    folder: Path, in_blocks: bool, fitted: Fitted, window: Window, device: torch.device
+) -> Evidence | None:
+    """`fitted.evidence`, put together from blocks that are each worked out once."""
     scene = fitted.scene
-    path = folder / f"{_digest(scene.name)}-{_digest((scene.grid, scene.radiometry, window))}"
-    with suppress(FileNotFoundError):
-        return pickle.loads(path.read_bytes())
-    evidence = fitted.evidence(window, device)
-    with suppress(OSError):
-        draft = path.with_suffix(f".{uuid4().hex}")
-        draft.write_bytes(pickle.dumps(evidence))
-        draft.replace(path)
-    return evidence
+    fields: dict[str, Tensor] = {}
+    if not folder.is_dir():  # on a cluster it may be on another machine
+        return fitted.evidence(window, device)
+    size = default_tile_size(scene.header, coarse=True)
+    blocks = split(Window.whole(scene.grid.shape), (size, size)) if in_blocks else [window]
+    for block in (block for block in blocks if block.intersection(window).area):
+        path = folder / f"{_digest(scene.name)}-{_digest((scene.grid, scene.radiometry, block))}"
+        wanted = _cells(block.intersection(window))
+        for name, part in _block_fields(path, fitted, block, wanted.relative_to(_cells(block)), device).items():
+            if name not in fields:
+                fields[name] = part.new_full((*part.shape[:-2], *_cells(window).shape), EMPTY_CELL.get(name, 0))
+            fields[name][..., *wanted.relative_to(_cells(window)).slices] = part
+    texture = fields.pop("texture", None)
+    return Evidence(Haze(**fields), texture, scene.radiometry) if fields else None
+
+
+def _block_fields(path: Path, fitted: Fitted, block: Window, cells: Window, device: torch.device) -> dict[str, Tensor]:
+    """Some cells of each field of a block's evidence, from its file or else into it."""
+    with _locks[hash(path) % len(_locks)]:
+        if not path.exists():
+            evidence = fitted.evidence(block, device)
+            found = {**vars(evidence.haze), "texture": evidence.texture} if evidence else {}
+            fields = {name: field.contiguous() for name, field in found.items() if field is not None}
+            with suppress(OSError, SafetensorError):  # a full disk only costs time
+                save_file(fields, draft := path.with_suffix(f".{uuid4().hex}"))
+                draft.replace(path)
+            return {name: field[..., *cells.slices] for name, field in fields.items()}
+    with safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name)[..., *cells.slices] for name in file.keys()}  # noqa: SIM118
+
+
+def _cells(window: Window) -> Window:
+    return Window(*(edge // CELL for edge in window.snapped((CELL, CELL))))
 
 
 def _digest(value: object) -> str:

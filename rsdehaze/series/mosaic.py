@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d
 
 from rsdehaze.methods.fitted import Fitted
 from rsdehaze.methods.haze import Haze
@@ -123,7 +123,7 @@ class Composite:
 
     def finished(self, core: Window) -> tuple[np.ndarray, np.ndarray]:
         """Over `core`: the levelled image, NaN where no scene reaches; and each pixel's scene and class."""
-        inner, shows = core.relative_to(self.window), self.classes < CLOUD
+        inner, seams = core.relative_to(self.window), self._seams() if len(self.parts) > 1 else []
         image, source = self.image[:, *inner.slices].clone(), self.source[inner.slices]
         areas = {number: _tent(_pooled(part.share[None].float())) for number, part in self.parts.items()}
         total = sum(areas.values(), torch.tensor(1e-6))
@@ -131,7 +131,7 @@ class Composite:
         for first, second in combinations(self.parts, 2):
             if (areas[first] * areas[second]).any():
                 # At the seam the two shares add up to 1, so the scenes meet half way.
-                step = self._step(first, second, shows)
+                step = self._step(first, second, seams)
                 offsets[first] = offsets[first] + step * areas[second] / total
                 offsets[second] = offsets[second] - step * areas[first] / total
         darkest = -0.9 * image.clamp_min(0)
@@ -143,24 +143,34 @@ class Composite:
         origin = torch.stack([source, self.classes[inner.slices]])
         return image.masked_fill_(source == 0, torch.nan).numpy(), origin.numpy()
 
-    def _step(self, first: int, second: int, shows: Tensor) -> Tensor:
+    def _seams(self) -> list[tuple[Tensor, Tensor]]:
+        """Across and then down: the flat positions of neighbouring pixels that show the ground in different scenes."""
+        source, width = self.source.masked_fill(self.classes >= CLOUD, 0), self.source.shape[1]
+        seams = []
+        for here, there, distance in ((source[:, :-1], source[:, 1:], 1), (source[:-1], source[1:], width)):
+            rows, columns = (here != there).nonzero().T
+            both_show = (here[rows, columns] > 0) & (there[rows, columns] > 0)
+            first = (rows * width + columns)[both_show]
+            seams.append((first, first + distance))
+        return seams
+
+    def _step(self, first: int, second: int, seams: list[tuple[Tensor, Tensor]]) -> Tensor:
         """How much brighter the second scene is near their seam: from their overlap, or else across it."""
         one, other = self.parts[first], self.parts[second]
         ours, theirs = one.ground, other.ground
-        sums = near = torch.zeros(())
-        for dim in (-2, -1):
-            here, there = (
-                self.source.masked_fill(~shows, 0).narrow(dim, start, self.source.shape[dim] - 1) for start in (0, 1)
+        source, width = self.source.flatten(), self.source.shape[1]
+        sums = torch.zeros((3 * len(ours) + 1, ours[0].numel()))
+        for here, there in seams:
+            forward, back = ((source[here] == a) & (source[there] == b) for a, b in ((first, second), (second, first)))
+            sign, here, there = (part[forward | back] for part in (forward.float() - back.float(), here, there))
+            change, step = (
+                (part[:, there] - part[:, here]) * sign for part in (self.change.flatten(1), self.image.flatten(1))
             )
-            sign = ((here == first) & (there == second)).float() - ((here == second) & (there == first)).float()
-            margins = (0, 1) if dim == -1 else (0, 0, 0, 1)
-            if sign.any():
-                change = self.change.diff(dim=dim) * sign
-                own = self.image.diff(dim=dim) * sign - change
-                sums = sums + _pooled(pad(torch.cat([change, own, own * own, sign.abs()[None]]), margins))
-        across = torch.zeros_like(ours)
-        if sums.ndim:
-            near = maximum((sums[-1:] > 0).float(), 1)
+            own, cell = step - change, here // width // CELL * ours.shape[2] + here % width // CELL
+            sums.index_add_(1, cell, torch.cat([change, own, own * own, sign.abs()[None]]) / CELL**2)
+        sums, across = sums.unflatten(1, ours.shape[1:]), torch.zeros_like(ours)
+        near = maximum((sums[-1:] > 0).float(), 1)
+        if near.any():
             *totals, count = _tent(sums).split(len(ours))
             change, own, squares = (part / (count + 1e-6) for part in totals)
             if one.day is None or other.day is None or one.day == other.day:

@@ -104,6 +104,18 @@ def test_files_arrays_batches_and_cubes_agree_and_the_report_names_the_dates(dat
     assert psnr(undated.values, expected) > 50
 
 
+def test_a_batch_that_keeps_its_guides_in_blocks_gives_the_pixels_of_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("rsdehaze.series.guides.default_tile_size", lambda *_, **__: 256)
+    today, guide = (np.tile(values[:, :100], 3)[..., :-3] for values in (clouded(faint())[0], ground(1)))
+    guide[..., :480] = 0  # the first block is empty
+    sources = [write(tmp_path / f"2024050{day}.tif", values) for day, values in ((1, today), (6, guide))]
+    expected = run(sources[0], "auto", guide=sources[1], level="sr")
+    assert difference(expected, run(sources[0], "auto", level="sr")) > 50
+    for folder, aoi in (("whole", None), ("area", (500_000, 4_999_000, 509_000, 5_000_000))):
+        rsdehaze.batch(sources, tmp_path / folder, series=True, level="sr", tile_size=384, aoi=aoi)
+        assert difference(read(tmp_path / folder / sources[0].name)[..., :900], expected[..., :900]) <= 2
+
+
 def test_a_guide_may_have_another_grid_offset_and_sensor_and_lie_a_pixel_off(tmp_path):
     source, plain = write(tmp_path / "in.tif", faint()), write(tmp_path / "plain.tif", ground(1))
     with rasterio.open(plain) as dataset:
