@@ -1,6 +1,7 @@
-"""A simulated landscape under simulated haze, dehazed."""
+"""A simulated landscape under simulated haze, dehazed: as one scene, and as a series."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -28,6 +29,7 @@ from tiling.grid import Window
 BANDS = ("blue", "green", "red", "nir", "swir16", "swir22")
 MAX_SIZE = 4096
 CLEAR, HAZY, DEHAZED, PICTURE = "clear.tif", "hazy.tif", "dehazed.tif", "before-after.png"
+DATES, SERIES_PICTURE = "dates", "series.png"
 
 
 @public
@@ -64,10 +66,14 @@ def landscape(target: PathOrUrl, size: int = 512, seed: int = 0, overwrite: bool
 
 
 def run_demo(folder: Path, size: int, seed: int, overwrite: bool, progress: Progress | None = None) -> Report:
-    if not overwrite and (taken := [name for name in (CLEAR, HAZY, DEHAZED, PICTURE) if (folder / name).exists()]):
+    """Write a hazy scene and a series into `folder`, with a picture of each. Returns the scene's report."""
+    from rsdehaze.demo_series import FILES, SIZE, season_figure, write_season
+
+    names = CLEAR, HAZY, DEHAZED, PICTURE, SERIES_PICTURE, *(f"{DATES}/{name}" for name in FILES)
+    if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
         raise TargetError(f"{folder / taken[0]} exists; pass --overwrite to replace it")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / DATES).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise TargetError(f"cannot make the folder {folder}: {error.strerror}") from error
     landscape(folder / CLEAR, size, seed, overwrite)
@@ -77,6 +83,11 @@ def run_demo(folder: Path, size: int, seed: int, overwrite: bool, progress: Prog
     )
     with staged(folder / PICTURE, [], overwrite) as draft:
         _before_and_after(report).save(draft)
+    with TemporaryDirectory() as scratch:
+        landscape(ground := Path(scratch) / CLEAR, SIZE, seed)
+        dates = write_season(ground, folder / DATES, overwrite)
+    with staged(folder / SERIES_PICTURE, [], overwrite) as draft:
+        season_figure(dates).savefig(draft)
     return report
 
 

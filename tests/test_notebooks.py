@@ -13,5 +13,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 def test_the_notebook_runs_to_a_result(path, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=300, kernel_name="python3").execute()
+    stored = nbformat.read(path, 4)
+    assert stored.cells[-1].outputs and path.stat().st_size < 300_000, "run `make notebooks`"
+    notebook = NotebookClient(stored, timeout=300, kernel_name="python3").execute()
     assert notebook.cells[-1].outputs

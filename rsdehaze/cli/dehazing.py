@@ -148,11 +148,12 @@ def methods(as_json: bool) -> None:
 @options.seed
 @options.overwrite
 def demo(folder: Path, size: int, seed: int, overwrite: bool) -> None:
-    """Generate a hazy landscape in FOLDER and dehaze it."""
-    from rsdehaze.demo import PICTURE, run_demo
+    """Generate a hazy landscape and a cloudy time series in FOLDER, and dehaze them."""
+    from rsdehaze.demo import PICTURE, SERIES_PICTURE, run_demo
 
     with working("Dehazing", quiet=False) as progress:
         report = run_demo(folder, size, seed, overwrite, progress)
     click.echo("The landscape and its haze are simulated; docs/model-card.md has the scores on real scenes.")
     click.echo(report.summary())
     click.echo(f"Before and after: {folder / PICTURE}")
+    click.echo(f"A field's NDVI through haze, cloud and a harvest: {folder / SERIES_PICTURE}")

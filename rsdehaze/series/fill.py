@@ -25,6 +25,8 @@ NEAREST_SHARE = 0.75
 ODD_SHARE = 0.03
 # How far two dates usually differ beyond an offset, and how little at best, in working units.
 USUAL_MISMATCH, MIN_MISMATCH = 0.01, 0.003
+# A date that lies this far from the blend of them all counts half.
+OTHER_GROUND = 0.06
 # A date that gives less than this share of a cell is left out, so that few dates need to be read.
 MIN_SHARE = (0.03, 0.1)
 
@@ -48,13 +50,15 @@ def filled(
     if not alpha.any():
         return None
     own, units = haze.ground(), [evidence.radiometry.in_units_of(radiometry) for evidence, _, _ in sources]
-    others = [evidence.haze.ground()[bands] * unit for (evidence, bands, _), unit in zip(sources, units, strict=True)]
-    differences = own - torch.stack(others)
+    others = torch.stack(
+        [one.haze.ground()[bands] * unit for (one, bands, _), unit in zip(sources, units, strict=True)]
+    )
+    differences = own - others
     known = (1 - wanted) * _surely_clear(haze) * clearness * differences.isfinite().all(1, keepdim=True)
     differences.nan_to_num_()
     usable = smoothstep(clearness, 0.1, 0.9) * smoothstep(trust, 0, ODD_SHARE) + 1e-3 * trust
     shares = _interpolation(usable, [evidence.days for evidence, _, _ in sources]) / _mismatch(differences, known)
-    shares = shares / shares.sum(0).clamp_min(1e-20)
+    shares = _agreeing(shares, others)
     shares = shares * smoothstep(shares, *MIN_SHARE)
 
     total, weight = torch.zeros((len(own), *inner.shape), device=own.device), torch.zeros_like(alpha)
@@ -101,6 +105,14 @@ def _mismatch(differences: Tensor, weight: Tensor) -> Tensor:
     scatter = (squares - total.square().mean(1, keepdim=True) / (count + 1e-6)).clamp_min(0)
     prior = 0.02
     return (scatter + prior * USUAL_MISMATCH**2) / (count + prior) + MIN_MISMATCH**2
+
+
+def _agreeing(weight: Tensor, grounds: Tensor) -> Tensor:
+    """Shares that add up to 1, less for a date that shows other ground than most, as one after a harvest does."""
+    grounds, weight = grounds.nan_to_num(), weight / weight.sum(0).clamp_min(1e-20)
+    distance = (grounds - (grounds * weight).sum(0)).square().mean(1, keepdim=True)
+    weight = weight / (distance + OTHER_GROUND**2)
+    return weight / weight.sum(0).clamp_min(1e-20)
 
 
 def _matched(difference: Tensor, weight: Tensor) -> Tensor:

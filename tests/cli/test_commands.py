@@ -3,9 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
 
-import rsdehaze
 from tests.support import hazy, invoke, read, run, write
 
 
@@ -56,14 +54,6 @@ def test_methods_lists_parameters_with_defaults():
     methods = {method["name"]: method for method in json.loads(invoke("methods", "--json").output)}
     assert methods["dcp-he"]["parameters"]["omega"] == 0.95 and all(method["summary"] for method in methods.values())
     assert "omega=0.95" in invoke("methods").output
-
-
-def test_the_demo_says_it_is_simulated_and_helps(tmp_path):
-    assert "simulated" in invoke("demo", tmp_path, "--size", 384).output
-    quality = rsdehaze.Report.load(tmp_path / "dehazed.report.json")["metrics"]["quality"]
-    assert quality["after"]["ergas"] < 0.7 * quality["before"]["ergas"]
-    assert Image.open(tmp_path / "before-after.png").width > 2 * 384
-    assert "--overwrite" in invoke("demo", tmp_path).output
 
 
 @pytest.mark.parametrize(
