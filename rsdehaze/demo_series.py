@@ -55,7 +55,8 @@ def season_figure(files: list[Path]) -> Figure:
     raw = open_series(files, select="red,green,blue,nir,swir16,swir22").load()
     usable, filled = estimate_haze(raw).usable, dehaze(raw, fill=True)
     figure = Figure((13, 6), layout="constrained")
-    pictures, chart = figure.subfigures(2, height_ratios=(2, 3))
+    rows = figure.add_gridspec(2, height_ratios=(2, 3))
+    pictures, chart = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     for row, cube, label in zip(pictures.subplots(2, len(files)), (raw, filled), ("raw", "filled"), strict=True):
         for panel, scene in zip(row, cube.values, strict=True):
             colours = np.moveaxis(scene[:3], 0, -1) / 0.35

@@ -137,7 +137,8 @@ def _stretch(values: np.ndarray, level: str) -> tuple[np.ndarray, np.ndarray]:
     black = np.zeros(3)
     if level == "toa":
         sky = (np.array(RGB_UM) / BLUE_UM) ** -RAYLEIGH_EXPONENT
-        black = sky * np.clip((0.9 * darkest / sky).min(), CLEAREST_SKY_BLUE, MAX_SKY_BLUE)
+        most_blue = (0.9 * darkest / sky).min()
+        black = sky * np.clip(most_blue, CLEAREST_SKY_BLUE, MAX_SKY_BLUE)
     values = values - black[:, None]
     ground = values[:, values.min(0) < MAX_GROUND]
     ground = ground if ground.shape[1] > values.shape[1] / 10 else values
