@@ -14,6 +14,7 @@ from dask.base import tokenize
 
 from rsdehaze.errors import OptionError, SourceError
 from rsdehaze.io.cube import ArraySource, Cube, UpdateTags
+from rsdehaze.io.gdal import environment
 from rsdehaze.io.labels import FLAGS_COORDINATE, VALID_COORDINATE
 from rsdehaze.io.opening import open_beside
 from rsdehaze.io.radar import open_radar
@@ -361,7 +362,8 @@ def _tile(
         if not why_not_comparable(fitted.scene, other.scene)
     ]
     fitted = replace(with_fetched(fitted, fetched), neighbours=[*fitted.neighbours, *neighbours])
-    (values,) = run_tile(fitted, [layers if as_layers else fitted.stored], device, core)
+    with environment():  # or the chunks that rioxarray reads would fill GDAL's cache, a twentieth of all memory
+        (values,) = run_tile(fitted, [layers if as_layers else fitted.stored], device, core)
     return values[(None,) * leading]
 
 

@@ -19,7 +19,8 @@ from rsdehaze.stopping import INTERRUPTED, cleaned_up, stopped_by_signals, unbro
 from tiling.schedule import default_workers
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
-KEPT_FREE_BYTES, LARGEST_KEPT_BYTES = 2**28, 2**26
+# Whole tiles are larger than the second, and would leave holes in the heap.
+KEPT_FREE_BYTES, LARGEST_KEPT_BYTES = 2**28, 24 * 2**20
 
 
 class Command(click.Command):
@@ -69,8 +70,8 @@ def _tune_glibc() -> None:
     # Freed memory is kept in up to eight heaps per core, which a decoder's own threads would all fill.
     mallopt(M_ARENA_MAX, max(1, default_workers() // 2))
     # Each tile reuses the memory of the last, which the kernel would otherwise take back and clear again.
-    if mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BYTES):  # older releases allow only half of this
-        mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES)
+    mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BYTES)
+    mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES)
 
 
 @contextmanager

@@ -1,13 +1,10 @@
-"""Anything GDAL opens, read lazily from any number of threads, with decoded blocks kept for the next tile."""
+"""Anything GDAL opens, read lazily from any number of threads."""
 
 import html
-import math
 import os
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,61 +14,12 @@ import rasterio
 from rasterio.enums import MaskFlags
 
 from rsdehaze.errors import SourceError
+from rsdehaze.io.chunks import ChunkCache, spill
 from rsdehaze.io.gdal import GDAL_ERRORS, environment, reported_as, without_secrets
 from rsdehaze.options import PathOrUrl
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, Tags, check_size
-from tiling.grid import Shape, Window, lattices, round_up, split
-
-
-class ChunkCache:
-    """Serves any window of a (plane, row, column) raster from the `capacity` most recently used chunks."""
-
-    def __init__(self, load: Callable[[Window], np.ndarray], shape: Shape, chunk: Shape, capacity: int = 1) -> None:
-        self._load, self._whole, self._chunk = load, Window.whole(shape), chunk
-        self._chunks: OrderedDict[Window, Future[np.ndarray]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._capacity = capacity
-
-    def read(self, window: Window) -> np.ndarray:
-        places = list(split(window.snapped(self._chunk).intersection(self._whole), self._chunk))
-        with self._lock:
-            # One window's worth keeps what the next tile shares with this one; for strips, that is the tile row.
-            self._capacity = max(self._capacity, len(places) + len(places) // 4 + 1)
-            for place in places:
-                if place in self._chunks:
-                    self._chunks.move_to_end(place)
-        values = None
-        for place, chunk in self._fetch(places):
-            if values is None:
-                values = np.empty((len(chunk), *window.shape), chunk.dtype)
-            common = place.intersection(window)
-            values[:, *common.relative_to(window).slices] = chunk[:, *common.relative_to(place).slices]
-        assert values is not None
-        return values
-
-    def clear(self) -> None:
-        with self._lock:
-            self._chunks.clear()
-
-    def _fetch(self, places: list[Window]) -> list[tuple[Window, np.ndarray]]:
-        """Decode what no other thread has begun, and only then wait for the rest."""
-        futures = []
-        for place in places:
-            with self._lock:
-                mine = place not in self._chunks
-                future = self._chunks.setdefault(place, Future())
-                while len(self._chunks) > self._capacity:
-                    self._chunks.popitem(last=False)
-            futures.append(future)
-            if mine:
-                try:
-                    future.set_result(self._load(place))
-                except BaseException as error:
-                    future.set_exception(error)
-                    raise
-        return [(place, future.result()) for place, future in zip(places, futures, strict=True)]
-
+from tiling.grid import Shape, Window, lattices, round_up
 
 # These describe how the input was stored, not the scene.
 STORAGE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "JPEG2000", "xml:VRT", "vrt_sources"}
@@ -88,9 +36,6 @@ _REMOTE = {
 }
 SMALLEST_CHUNK = 256
 STRIP_CHUNK_ROWS = 64
-# JPEG 2000 costs more to decode than to dehaze. A row of tiles with its halos touches three rows of its blocks, two
-# of which the next row needs again, so they are kept if they are no larger than in a 10 m band of Sentinel-2.
-JPEG_2000_ROWS_KEPT, MAX_BYTES_KEPT = 3, 80 * 2**20
 
 
 class Raster:
@@ -109,10 +54,9 @@ class Raster:
         plain = stored["DRIVER"] == "GTiff" and "COMPRESSION" not in stored and os.path.isfile(self.location)  # noqa: PTH113
         # Uncompressed tiles cost less to read again than to keep.
         cached = not plain or chunk[1] >= self.header.shape[1]
-        kept = JPEG_2000_ROWS_KEPT * (math.ceil(self.header.shape[1] / chunk[1]) + 1)
-        size = kept * math.prod(chunk) * self.header.dtype.itemsize * len(self.header.bands)
-        kept = kept if self.header.storage["DRIVER"].startswith("JP2") and size <= MAX_BYTES_KEPT else 1
-        self._values = ChunkCache(self._read_values, self.header.shape, chunk, kept) if cached else None
+        # JPEG 2000 costs far more to decode than to dehaze, and the survey and the halos read most blocks twice.
+        load = spill.keeping(self._read_values) if stored["DRIVER"].startswith("JP2") else self._read_values
+        self._values = ChunkCache(load, self.header.shape, chunk) if cached else None
         self._mask = ChunkCache(self._read_mask, self.header.shape, chunk)
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:

@@ -19,7 +19,7 @@ from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
 from rsdehaze.ops.cells import CELL, quantiles
 from rsdehaze.ops.device import tile_settings
-from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards
+from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards, unchanged
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
@@ -124,7 +124,7 @@ class Fitted:
             (other, found) for other in self.neighbours if not blank and (found := other.evidence(tile.padded, device))
         ]
         if blank:
-            correct = _unchanged
+            correct = unchanged
         elif isinstance(result := self.restorer.function(replace(patch, others=[found for _, found in others])), Haze):
             haze, black = result, patch.tensor(radiometry.black)
             correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
@@ -229,10 +229,6 @@ def _blended(
     image, share = (part[:, *strip.relative_to(inner).slices] for part in fill[:2])
     scale, offset = patch.scaling()
     return correct(stored, strip).lerp_((image - offset) / scale, share)
-
-
-def _unchanged(stored: Tensor, _strip: Window, /) -> Tensor:
-    return stored
 
 
 def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.ops.cells import Spread
+from rsdehaze.ops.encode import unchanged
 from rsdehaze.scene.validity import CLOUD, CORRECTED, FILLED, SHADOW
 from tiling.grid import Window
 
@@ -58,9 +59,14 @@ class Haze:
         return 1 - self.transmission.amin(0, keepdim=True)
 
     @property
+    def changed(self) -> Tensor:
+        """The cells that have a correction."""
+        return ((self.transmission != 1) | (self.path_radiance != 0)).any(0, keepdim=True)
+
+    @property
     def classes(self) -> Tensor:
-        changed = ((self.transmission != 1) | (self.path_radiance != 0)).any(0, keepdim=True)
-        classes = torch.where(self.opacity > 0.5, CLOUD, torch.where(self.hidden > 0.5, SHADOW, changed * CORRECTED))
+        ground = self.changed * CORRECTED
+        classes = torch.where(self.opacity > 0.5, CLOUD, torch.where(self.hidden > 0.5, SHADOW, ground))
         # Cloud that is only partly filled is still cloud.
         return classes if self.filled is None else classes.masked_fill(self.filled > 0.99 * (classes >= CLOUD), FILLED)
 
@@ -75,11 +81,12 @@ class Haze:
 
         `black` is what the darkest possible ground would measure, in working units.
         """
+        if not self.changed.any():
+            return unchanged
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
         lowest = (offset - black) / scale * (MIN_KEPT - 1)
-        # Asking a GPU whether there is any would cost more than it saves.
-        spared = None if self.spared is None or (self.spared.is_cpu and not self.spared.any()) else Spread(self.spared)
+        spared = Spread(self.spared) if self.spared is not None and self.spared.any() else None
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)

@@ -76,7 +76,7 @@ def _pool_around_specks(values: Tensor, valid: Tensor, bands: Sequence[int] | No
     count, height, width = values.shape
     if height % CELL or width % CELL:
         return None
-    whole = valid.view(torch.uint8).amin(0).unflatten(0, (-1, CELL)).amin(1).unflatten(1, (-1, CELL)).amin(2)
+    whole = valid.view(torch.uint8).unflatten(1, (-1, CELL)).amin(2).amin(0).unflatten(1, (-1, CELL)).amin(2)
     rows, columns = (whole == 0).nonzero(as_tuple=True)
     if not 0 < len(rows) < whole.numel() / 10:
         return None

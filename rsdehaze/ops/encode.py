@@ -12,6 +12,8 @@ from tiling.grid import Window
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     """Values cross in their stored type, unless float32 cannot hold it; `to_stored` gives the lost digits back."""
+    if values.ndim == 3 and len(values) > 1 and not values.strides[0]:  # one plane that stands for all bands
+        return to_device(values[0], device).expand(values.shape)
     if not np.can_cast(values.dtype, np.float32):
         with np.errstate(over="ignore"):
             values = values.astype(np.float32)
@@ -43,6 +45,8 @@ def rewrite(
     `dtype` is the scene's. Results are rounded and clipped to it, and never land on `nodata`.
     """
     result = _empty((len(values), *window.shape), values)
+    if correct is unchanged:
+        return result.copy_(values[:, *window.slices])
     for band in set(range(len(values))) - set(bands):
         result[band] = values[band][window.slices]
     limits = limits_of(dtype, nodata)
@@ -64,6 +68,11 @@ def rewrite(
         for place, target in runs(bands):
             result[target, *strip.relative_to(window).slices] = corrected[place]
     return result
+
+
+def unchanged(stored: Tensor, _strip: Window, /) -> Tensor:
+    """The `correct` for `rewrite` that makes it a plain copy."""
+    return stored
 
 
 def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:

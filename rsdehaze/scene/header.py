@@ -16,7 +16,7 @@ from tiling.grid import Shape
 MAX_BANDS = 2048
 MAX_SIDE_PIXELS = 1_000_000
 MAX_SAMPLES = 2**40
-TILE_SIZES = (2048, 1536, 1024, 512, 256, 128)
+TILE_SIZES = (1792, 1536, 1024, 512, 256, 128)
 TILE_BYTES = 40 * 2**20
 # A method that works at full resolution holds about this much per value of a tile.
 FINE_BYTES_PER_VALUE = 9

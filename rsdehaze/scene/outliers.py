@@ -82,16 +82,17 @@ def without_blemishes(
 
     A lake or a cloud may lie outside it too, but has other such values beside it.
     """
-    kept = valid
-    for band, (least, greatest) in enumerate(usual):
-        if np.isinf(least):
-            continue
-        rows, columns = _blemishes(values[band], None if valid is None else valid[band], least, greatest)
-        if len(rows):
-            if kept is None or kept is valid:
-                kept = np.ones(values.shape, bool) if valid is None else valid.copy()
-            kept[:, rows, columns] = False
-    return kept
+    found = [
+        _blemishes(values[band], None if valid is None else valid[band], least, greatest)
+        for band, (least, greatest) in enumerate(usual)
+        if not np.isinf(least)
+    ]
+    if not any(len(rows) for rows, _ in found):
+        return valid
+    sound = np.ones(values.shape[1:], bool)
+    for rows, columns in found:
+        sound[rows, columns] = False
+    return np.broadcast_to(sound, values.shape) if valid is None else valid & sound
 
 
 def _blemishes(plane: np.ndarray, valid: np.ndarray | None, least: float, greatest: float) -> tuple[np.ndarray, ...]:

@@ -126,6 +126,7 @@ def test_a_pass_decodes_each_jpeg_2000_block_once(tmp_path, monkeypatch):
     decoded, original = Counter(), Raster._read_values
     monkeypatch.setattr(Raster, "_read_values", lambda self, place: decoded.update([place]) or original(self, place))
     with opened(source) as scene:
+        scene.survey()
         for tile in tiles((1284, 1284), 256, halo=64):
             scene.read(tile.padded)
     assert len(decoded) == 36 and set(decoded.values()) == {1}
