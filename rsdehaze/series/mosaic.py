@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d
 
 from rsdehaze.methods.fitted import Fitted
 from rsdehaze.methods.haze import Haze
-from rsdehaze.ops.cells import CELL, Spread
+from rsdehaze.ops.cells import CELL, Spread, strips
 from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep, tent
 from rsdehaze.scene.validity import CLOUD
 from tiling.grid import Window
@@ -66,11 +66,9 @@ class Composite:
 
     @classmethod
     def empty(cls, window: Window, bands: int) -> Composite:
-        (image, change), (source, classes) = (
-            torch.zeros((2, bands, *window.shape), dtype=torch.float32),
-            torch.zeros((2, *window.shape)).int(),
-        )
-        return cls(window, image, change, torch.full_like(image[0], -torch.inf), source, classes)
+        # Every pixel is the same as yet, so one is stored.
+        image, plane = torch.zeros(()).expand(bands, *window.shape), torch.zeros(()).expand(window.shape)
+        return cls(window, image, image, plane - torch.inf, plane.int(), plane.byte())
 
     def added(self, number: int, fitted: Fitted, bands: list[int], unit: float, device: torch.device) -> Composite:
         """With a scene's pixels where they are clearer. `bands` are its own for each of the composite's."""
@@ -85,25 +83,29 @@ class Composite:
         wins = score > self.score + BETTER_BY
         if not wins.any():
             return self
-        scene = fitted.scene
-        hazy = torch.from_numpy(scene.image(self.window))
-        valid, black = hazy[0].isfinite(), torch.tensor(scene.radiometry.black)[:, None, None]
+        scene, places = fitted.scene, [fitted.scene.spectral.index(band) for band in bands]
+        hazy = torch.from_numpy(replace(scene, spectral=bands).image(self.window))
+        valid, black = hazy[0].isfinite(), torch.tensor(scene.radiometry.black)[places, None, None]
         wins &= valid
-        share = self._fade(wins, rank * (haze.weight == 1)) * valid
-        invert = haze.scaled(fitted.options.strength).inversion(torch.ones(1), torch.zeros(1), black)
-        clear, places = invert(hazy.nan_to_num_().clone(), whole), [scene.spectral.index(band) for band in bands]
+        share = self._fade(wins, rank * (haze.weight == 1)).mul_(valid)
+        own = replace(haze, transmission=haze.transmission[places], path_radiance=haze.path_radiance[places])
+        invert = own.scaled(fitted.options.strength).inversion(torch.ones(1), torch.zeros(1), black)
+        clear = hazy.nan_to_num_().clone()
+        for strip in strips(len(bands), whole, clear.device):
+            invert(clear[:, *strip.slices], strip)
         change = torch.sub(clear, hazy, out=hazy)
-        classes = haze.classes[0].repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[whole.slices]
+        changed = change.any(0)
+        classes = haze.classes[0].byte().repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[whole.slices]
         rest = 1 - share
         parts = {earlier: replace(part, share=(part.share * rest).half()) for earlier, part in self.parts.items()}
         parts[number] = _Part(share.half(), haze.ground()[places] * unit, shows, scene.time and scene.time.date())
         return Composite(
             self.window,
-            torch.lerp(self.image, clear[places].mul_(unit), share),
-            torch.lerp(self.change, change[places].mul_(unit), share),
+            torch.lerp(self.image, clear.mul_(unit), share, out=clear),
+            torch.lerp(self.change, change.mul_(unit), share, out=change),
             torch.where(wins, score, self.score),
             self.source.masked_fill(wins, number),
-            torch.where(wins, torch.where(classes >= CLOUD, classes, change.any(0)), self.classes).int(),
+            torch.where(wins, torch.where(classes >= CLOUD, classes, changed), self.classes),
             {kept: part for kept, part in parts.items() if part.share.any()},
         )
 
@@ -140,7 +142,7 @@ class Composite:
                 image.addcmul_(
                     torch.maximum(Spread(offset).over(inner), darkest), self.parts[number].share[inner.slices]
                 )
-        origin = torch.stack([source, self.classes[inner.slices]])
+        origin = torch.stack([source, self.classes[inner.slices].int()])
         return image.masked_fill_(source == 0, torch.nan).numpy(), origin.numpy()
 
     def _seams(self) -> list[tuple[Tensor, Tensor]]:
