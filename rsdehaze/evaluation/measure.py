@@ -145,7 +145,8 @@ def against_reference(
     stream(tile_sums, cores, lambda _, sums: _merge(totals, sums), options.workers, progress)
     names = f"{result.header.name} and {reference.header.name}"
     if not totals:
-        raise SourceError(f"{names} share no valid pixel: each is nodata, masked or fill in one of them")
+        cloud = ", or lies under opaque cloud (see --keep-cloud)" if selection else ""
+        raise SourceError(f"{names} share no valid pixel: each is nodata, masked or fill in one of them{cloud}")
     if not all(np.isfinite(total).all() for sums in totals.values() for total in sums.totals.values()):
         raise SourceError(f"{names} hold values too large to score; if those are fill, pass --nodata")
     return suite.scores(totals)

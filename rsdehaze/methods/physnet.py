@@ -44,11 +44,13 @@ class Caution:
     cloud_odds: float = 1.2
     shadow_odds: float = 1.3
     """Added to the log odds, since cloud or shadow that is missed costs more than ground that is dropped."""
-    hidden: tuple[float, float] = (0.42, 0.5)
+    hidden: tuple[float, float] = (0.38, 0.5)
     """Where cloud or shadow is this likely, nothing is changed."""
     margin_cells: int = 0
     fade_cells: int = 0
     """Nor around it, for weights that would draw a dark ring along its edge."""
+    rounding: tuple[float, float] | None = (0.1, 0.6)
+    """Nor where this share of the nearest cells is hidden, which rounds off the steps in a cloud's outline."""
     counts_odds: float = 0.5
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
     picture_odds: tuple[float, float] = (3.5, 3.5)
@@ -62,6 +64,7 @@ HAZE_ONLY = Caution(
     hidden=(0.5, 0.85),
     margin_cells=2,
     fade_cells=1,
+    rounding=None,
     counts_odds=2.0,
     picture_odds=(2.5, -1.0),
 )
@@ -189,7 +192,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     terms = (prediction.depth, prediction.brightening, prediction.offset)
     gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
-    cloud, shadow = _cloud_and_shadow(context.caution, prediction, patch.flags)
+    cloud, shadow = _cloud_and_shadow(context.caution, prediction, patch.flags if context.weights.knows_cloud else None)
     haze = Haze(
         transmission=1 / gain,
         path_radiance=(bias + shift * (gain - 1)) / (-scale * gain),
@@ -212,7 +215,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
         room = (shadows - context.darkest[:count].to(device)).clamp_min(0)
         factor = torch.minimum(factor, room / (shadows * (1 - gain) - bias).clamp_min(1e-6))
     haze = haze.scaled(factor)
-    if not context.caution.margin_cells:
+    if context.weights.knows_cloud:
         haze = replace(haze, spared=(haze.hidden > 0.5) * (haze.weight > 0).float())
     if context.veil:  # a clear reference leaves no doubt
         haze = _with_veil(context, patch, haze, ground * (1 - guide.known[0].amax(0)) if guide else ground)
@@ -222,7 +225,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
 def _cloud_and_shadow(caution: Caution, prediction: physnet.Prediction, flags: Tensor | None) -> tuple[Tensor, Tensor]:
     """The chance of each, in each cell."""
     cloud, shadow = prediction.cloud_logit[0] + caution.cloud_odds, prediction.shadow_logit[0] + caution.shadow_odds
-    if flags is not None and caution != HAZE_ONLY:
+    if flags is not None:
         flagged = {
             flag: (flags[::CELL, ::CELL] & flag > 0) * FLAG_ODDS for flag in (FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW)
         }
@@ -235,6 +238,8 @@ def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> 
     caution = context.caution
     hidden = maximum(smoothstep(haze.hidden, *caution.hidden) * (haze.weight > 0), caution.margin_cells)
     shows = 1 - (box_filter(haze.weight, caution.fade_cells)(hidden) if caution.fade_cells else hidden)
+    if caution.rounding:
+        shows = shows * (1 - smoothstep(box_filter(haze.weight, 1)(hidden), *caution.rounding))
     if not patch.radiometry.is_reflectance:
         return shows
     shortest = cells.select([context.shortest])

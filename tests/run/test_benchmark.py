@@ -183,3 +183,9 @@ def test_real_pairs_agree_with_an_independent_script():
     before, after = benchmark(SHARED / "data" / "pairs", "dcp", metrics="sam,ergas")["summary"][:2]
     ours = after | {f"{name}_ratio": after[name] / before[name] for name in ("sam", "ergas")}
     assert {name: ours[name] for name in expected} == pytest.approx(expected, abs=0.006)
+
+
+def test_a_pair_with_no_open_sky_is_named_with_the_cause(pairs):
+    write(pairs.with_name("hazy1.tif"), clear(SHAPE, 1)[:4] + np.uint16(6000), NAMES[:4])
+    with pytest.raises(RsdehazeError, match=r"hazy1\.tif.*opaque cloud"):
+        benchmark(pairs, "dcp", offset=0)
