@@ -118,7 +118,7 @@ class Atmosphere:
                 total.addcmul_(seen, spectrum)
             shading = layer.shading(window) if any(layer.shadow_px) else seen
             if layer.top:
-                lit, glow = lit * layer.top.sunlight(shading * layer.depth, wavelengths_um), layer.top
+                lit, glow = lit * layer.top.sunlight(shading * layer.depth, wavelengths_um), layer
             else:
                 shading = torch.lerp(seen, shading, SHADOW_SHARPNESS)
                 sun_loss.addcmul_(shading, self.sun_loss * per_unit[1] + 1.4 * per_unit[2])

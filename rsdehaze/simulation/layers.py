@@ -28,9 +28,13 @@ class Pattern:
     variation: float
     edge: float | None = None
     texture: Pattern | None = None
+    creased: bool = False
+    """Rounded cells with narrow, deep gaps between them, as in stratocumulus."""
 
     def over(self, window: Window) -> Tensor:
         noise = self.fractal.over(window)
+        if self.creased:
+            noise = noise.abs_().add_(0.03).log_().add_(0.5)
         if self.edge is None:
             depth = noise.mul_(self.variation).exp_()
         else:
@@ -71,12 +75,12 @@ class CloudTop:
         lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 10, 150), random.uniform(0.5, 1.4), finest_px=3)
         gain = random.uniform(0.9, 1.35) if random.random() < 0.7 else random.uniform(0.4, 0.9)
         relief = Pattern(lumps, log_uniform(random, 0.008, 0.2))
+        if random.random() < 0.5:
+            cells = Fractal.draw(
+                random, size**0.5 * log_uniform(random, 20, 120), random.uniform(0.8, 1.5), finest_px=3
+            )
+            relief = replace(relief, texture=Pattern(cells, log_uniform(random, 0.03, 0.18), creased=True))
         return cls(gain, random.normal(0.04, 0.1), relief, random.uniform(0.1, 0.42))
-
-    def brightness(self, reflected: Tensor, wavelengths_um: np.ndarray, window: Window) -> Tensor:
-        """The factor on the light that the cloud sends back. Its thin parts are not shaded."""
-        colour = per_band((np.minimum(wavelengths_um, 0.9) / REFERENCE_UM) ** -self.blueness)
-        return (self.relief.over(window) * (colour * self.gain) - 1).mul_((reflected * 2.5).clamp_max_(1)).add_(1)
 
     def sunlight(self, depth: Tensor, wavelengths_um: np.ndarray) -> Tensor:
         """The share of the light that reaches ground behind this optical depth."""
@@ -126,6 +130,13 @@ class Layer:
         shifts = np.outer(np.interp(wavelengths_um, LAG_UM, LAG_S) - 1, self.parallax_px_per_s)
         starts = (shifts.round().clip(-MAX_PARALLAX_PX, MAX_PARALLAX_PX).astype(int) + MAX_PARALLAX_PX).tolist()
         return torch.stack([pattern[y : y + window.shape[0], x : x + window.shape[1]] for y, x in starts])
+
+    def brightness(self, reflected: Tensor, wavelengths_um: np.ndarray, window: Window) -> Tensor:
+        """The factor on the light that its top sends back. Its thin parts are not shaded."""
+        assert self.top
+        colour = per_band((np.minimum(wavelengths_um, 0.9) / REFERENCE_UM) ** -self.top.blueness)
+        relief = replace(self, pattern=self.top.relief).seen(window, wavelengths_um)
+        return (relief * (colour * self.top.gain) - 1).mul_((reflected * 2.5).clamp_max_(1)).add_(1)
 
     def shading(self, window: Window) -> Tensor:
         """The pattern that the sunlight came through."""

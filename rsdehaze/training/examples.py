@@ -57,9 +57,9 @@ MAP_HAZE_SHARES = {"": 0.4, "grey-veil": 0.5, "fog": 0.1}
 COVER_SHARES = {
     replanted: 0.32,
     recoloured: 0.16,
-    sanded: 0.09,
-    snowed: 0.065,
-    patched: 0.05,
+    sanded: 0.08,
+    snowed: 0.05,
+    patched: 0.03,
     burnt: 0.015,
     flooded: 0.02,
     coastal: 0.06,

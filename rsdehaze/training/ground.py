@@ -157,15 +157,19 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
     painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
     brightness = ground.values[BLUE : RED + 1].mean(0)
     rank = (brightness - brightness.mean()) / brightness.std().clamp_min(1e-4)
+    grain = log_uniform(random, 0.005, 0.05)
     if random.random() < 0.5:  # bogs and open woods, in place of fields and streets
         stands = painter.noise(log_uniform(random, 40, 250)) + painter.noise(8, 0.3) * random.uniform(0.2, 0.9)
         rank = torch.lerp(rank * random.choice([-1, 1]), stands, random.uniform(0, 0.9))
-    cover = torch.sigmoid(rank * log_uniform(random, 0.8, 5) + random.uniform(-1.5, 3))
+        # Their single trees show, or nothing would tell them from cloud.
+        grain = random.uniform(0.07, 0.13)
+    cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 2.5))
     cover = cover + (1 - cover) * random.uniform(0, 0.3) * (random.random() < 0.6)
     snow = painter.spectrum("snow").clamp_max(1.05)
+    snow[NIR] *= random.uniform(1, 1.18)  # needles stand out of it
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
     # Under a low sun, trees stand in their own shade, which the sky lights blue.
-    light = painter.texture(log_uniform(random, 0.005, 0.08)) * (0.6 + 0.4 * cover)
+    light = painter.texture(grain) * (0.6 + 0.4 * cover)
     snow = snow * light ** per_band(np.minimum(SLOT_UM / 0.7, 1) ** random.uniform(0, 1.5))
     values = torch.lerp(ground.values * 0.7, snow, cover).clamp_max_(1.2)
     return replace(ground, values=values, deceptive=True)

@@ -62,9 +62,10 @@ class CloudyScene:
         labels[1, (light > SHADOW_LIGHT[1]) | (rise > CLOUD_RISE[0])] = 0
         if clear:  # a great fall in the blue is snow that has melted
             labels[1, (light < SHADOW_LIGHT[0]) & (usual[NIR] > 0.15) & (rise < 0.01) & (rise > -0.06)] = 1
-        if SWIR16 in image.slots:  # fresh snow and ice rise as cloud does
+        if clear and SWIR16 in image.slots:  # fresh snow, ice and surf rise as cloud does
             frozen = (rise > CLOUD_RISE[0]) & (mean(image.values[SWIR16]) < ICE_SWIR * mean(image.values[BLUE]))
-            labels[0, frozen], rise[frozen] = torch.nan, 0
+            frozen &= bool((rise < CLOUD_RISE[1]).float().mean() > 0.1)  # else it is a deck of ice cloud
+            labels[0, frozen], rise[frozen] = 0, 0
         reflected = (image.values[BLUE] - usual[BLUE] - 0.02).clamp(0, 0.85) * smoothstep(rise, 0.03, 0.1) * image.valid
         valid = torch.stack([date.valid for date in clear]).all(0) if clear else image.valid
         truth = replace(image, values=usual, valid=valid) if clear else image
