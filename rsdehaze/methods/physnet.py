@@ -35,6 +35,10 @@ PICTURE_SHADOWS = (0.22, 0.34)
 FLAG_ODDS = 2.0
 # An even veil is taken to be ordinary aerosol: its Angstrom exponent, and the reflectance that it tends to.
 VEIL_EXPONENT, VEIL_AIRLIGHT = 1.3, 0.28
+# Sand is this bright in the red, and this many times as bright there as in the blue, which cloud is not.
+SAND_RED, SAND_REDNESS = (0.2, 0.26), (1.08, 1.22)
+# Where this share of the ground nearby is sand, the air's own dust and glare pass for haze unless a SWIR band tells.
+DESERT_SHARE, DESERT_RADIUS_CELLS = (0.01, 0.06), 8
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,10 @@ class Caution:
     """Nor around it, for weights that would draw a dark ring along its edge."""
     rounding: tuple[float, float] | None = (0.1, 0.6)
     """Nor where this share of the nearest cells is hidden, which rounds off the steps in a cloud's outline."""
+    sand_odds: float = 4
+    """Taken from the log odds of cloud on sand, such as white dunes."""
+    desert_odds: tuple[float, float] = (2.5, 4.5)
+    """The log odds of haze that are needed in a desert, at the top of the atmosphere, without SWIR or other dates."""
     counts_odds: float = 0.5
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
     picture_odds: tuple[float, float] = (3.5, 3.5)
@@ -182,8 +190,9 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     scale, shift, observed = context.scale.to(device), context.shift.to(device), patch.cells(context.bands)
     cells, to_slots = observed.rescaled(scale, shift), context.to_slots[: slots.CORRECTED]
     guide = guidance(patch, *(_mixed(to_slots, part) for part in (cells.mean, scale, shift))) if patch.others else None
+    by_slot = Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts()))
     prediction = context.weights.network(device)(
-        Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts())),
+        by_slot,
         Summary(*(part.to(device) for part in context.summary.parts())),
         torch.full((1,), context.level, device=device),
         guide,
@@ -192,7 +201,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     terms = (prediction.depth, prediction.brightening, prediction.offset)
     gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
-    cloud, shadow = _cloud_and_shadow(context.caution, prediction, patch.flags if context.weights.knows_cloud else None)
+    sand = _sand(by_slot.mean[0]) * (patch.radiometry.is_reflectance and context.weights.knows_cloud)
+    cloud, shadow = _cloud_and_shadow(context, prediction, sand, patch.flags)
     haze = Haze(
         transmission=1 / gain,
         path_radiance=(bias + shift * (gain - 1)) / (-scale * gain),
@@ -205,6 +215,10 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     size = (((gain - 1) * cells.mean + bias).abs() / unit + (gain - 1) * TYPICAL_CONTRAST).amax(0, keepdim=True)
     ground = _ground_shows(context, patch, haze, cells)
     factor = smoothstep(size, *NEGLIGIBLE) * ground
+    alone = 1 - guide.known[0].amax(0) if guide else 1
+    if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
+        desert = smoothstep(smooth(sand, haze.weight, DESERT_RADIUS_CELLS), *DESERT_SHARE) * alone
+        factor = factor * (1 - desert * (1 - smoothstep(prediction.haze_logit[0], *context.caution.desert_odds)))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]
@@ -218,14 +232,24 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     if context.weights.knows_cloud:
         haze = replace(haze, spared=(haze.hidden > 0.5) * (haze.weight > 0).float())
     if context.veil:  # a clear reference leaves no doubt
-        haze = _with_veil(context, patch, haze, ground * (1 - guide.known[0].amax(0)) if guide else ground)
+        haze = _with_veil(context, patch, haze, ground * alone)
     return haze
 
 
-def _cloud_and_shadow(caution: Caution, prediction: physnet.Prediction, flags: Tensor | None) -> tuple[Tensor, Tensor]:
+def _sand(means: Tensor) -> Tensor:
+    """1 in the cells that have its colour, from each slot's mean."""
+    blue, red = means[slots.BLUE, None], means[slots.RED, None]
+    return smoothstep(red, *SAND_RED) * smoothstep(red / blue.clamp_min(1e-3), *SAND_REDNESS) * (blue > 0)
+
+
+def _cloud_and_shadow(
+    context: _Context, prediction: physnet.Prediction, sand: Tensor, flags: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """The chance of each, in each cell."""
-    cloud, shadow = prediction.cloud_logit[0] + caution.cloud_odds, prediction.shadow_logit[0] + caution.shadow_odds
-    if flags is not None:
+    caution = context.caution
+    cloud = prediction.cloud_logit[0] + caution.cloud_odds - caution.sand_odds * sand
+    shadow = prediction.shadow_logit[0] + caution.shadow_odds
+    if flags is not None and context.weights.knows_cloud:
         flagged = {
             flag: (flags[::CELL, ::CELL] & flag > 0) * FLAG_ODDS for flag in (FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW)
         }
