@@ -1,5 +1,6 @@
 """Keeping decoded blocks for the next tile: in memory, and those that are slow to decode also on disk."""
 
+import atexit
 import math
 import tempfile
 import threading
@@ -75,7 +76,9 @@ class Spill:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        return tempfile.TemporaryFile()
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        atexit.register(file.close)
+        return file
 
     def keeping(self, load: Callable[[Window], np.ndarray]) -> Callable[[Window], np.ndarray]:
         """`load`, called only for the windows that are not in the file."""

@@ -101,6 +101,15 @@ class Patch:
             *self.scaling(bands)
         )
 
+    def saturated(self) -> Tensor | None:
+        """(1, cell row, cell column): the cells whose first pixel is valid, but too flat and bright to trust."""
+        if self.trusted is None or self.trusted is self.valid or not self.radiometry.usual:
+            return None
+        band = self.spectral[0]
+        corners = np.s_[band : band + 1, ::CELL, ::CELL]
+        found = ~self.trusted[corners] & (self.values[corners].float() > self.radiometry.usual[band][1])
+        return found if self.valid is None else found & self.valid[corners]
+
     def image(self, bands: Sequence[int] | None = None) -> Tensor:
         """Pixels in working units; 0 where invalid."""
         scale, offset = self.scaling(bands)

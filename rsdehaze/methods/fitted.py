@@ -126,7 +126,8 @@ class Fitted:
         if blank:
             correct = unchanged
         elif isinstance(result := self.restorer.function(replace(patch, others=[found for _, found in others])), Haze):
-            haze, black = result, patch.tensor(radiometry.black)
+            saturated, black = patch.saturated(), patch.tensor(radiometry.black)
+            haze = result if saturated is None else result.clouded(saturated)
             correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
             if self.options.fill and (fill := self._fill(haze, others, tile, device)):
                 haze, correct = replace(haze, filled=fill[2]), partial(_blended, correct, fill, patch, tile.inner)

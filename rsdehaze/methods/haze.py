@@ -76,6 +76,12 @@ class Haze:
         path_radiance = factor * self.path_radiance / self.transmission * transmission
         return replace(self, transmission=transmission, path_radiance=path_radiance)
 
+    def clouded(self, where: Tensor) -> Haze:
+        """With cloud in those of these cells that had too few usable pixels to be judged."""
+        cloud = (where & (self.weight < 0.5)).float()
+        spared = cloud if self.spared is None else self.spared.maximum(cloud)
+        return replace(self, opacity=self.opacity.maximum(cloud), weight=self.weight.maximum(cloud), spared=spared)
+
     def inversion(self, scale: Tensor, offset: Tensor, black: Tensor) -> Callable[[Tensor, Window], Tensor]:
         """J = (I - L) / t as a function of stored values, which it changes in place, and of their window.
 

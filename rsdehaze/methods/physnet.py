@@ -38,7 +38,9 @@ VEIL_EXPONENT, VEIL_AIRLIGHT = 1.3, 0.28
 # Sand is this bright in the red, and this many times as bright there as in the blue, which cloud is not.
 SAND_RED, SAND_REDNESS = (0.2, 0.26), (1.08, 1.22)
 # Where this share of the ground nearby is sand, the air's own dust and glare pass for haze unless a SWIR band tells.
-DESERT_SHARE, DESERT_RADIUS_CELLS = (0.01, 0.06), 8
+DESERT_SHARE, DESERT_RADIUS_CELLS = (0.03, 0.1), 8
+# They make even its darkest blue this light.
+DESERT_DARKEST = (0.085, 0.11)
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     alone = 1 - guide.known[0].amax(0) if guide else 1
     if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
         desert = smoothstep(smooth(sand, haze.weight, DESERT_RADIUS_CELLS), *DESERT_SHARE) * alone
+        desert = desert * smoothstep(context.darkest[context.shortest].to(device), *DESERT_DARKEST)
         factor = factor * (1 - desert * (1 - smoothstep(prediction.haze_logit[0], *context.caution.desert_odds)))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.

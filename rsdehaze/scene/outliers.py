@@ -23,7 +23,7 @@ FENCE_PIXELS = 2**15
 # A band's usual range reaches beyond those percentiles by these shares of them, and by at least the last.
 USUAL_BELOW, USUAL_ABOVE, MIN_USUAL_MARGIN = 0.4, 0.5, 0.01
 # Far enough to leave a 60 m pixel that is repeated on a 10 m grid.
-PROBES = [(down * far, right * far) for far in (1, 6, 3) for down, right in product((-1, 0, 1), repeat=2)]
+PROBES = [step for far in (1, 6, 3) for step in product((-far, 0, far), repeat=2) if any(step)]
 
 
 def without_fringe(values: np.ndarray, valid: np.ndarray | None, spectral: list[int]) -> np.ndarray | None:
@@ -108,10 +108,14 @@ def _blemishes(plane: np.ndarray, valid: np.ndarray | None, least: float, greate
     suspects = np.flatnonzero(~((plane.min(1) >= least) & (plane.max(1) <= greatest)))
     places, columns = np.divmod(np.flatnonzero(unusual(suspects)), plane.shape[1])
     rows = suspects[places]
+    own = plane[rows, columns]
     for down, right in PROBES:
         beside = (rows + down).clip(0, plane.shape[0] - 1), (columns + right).clip(0, plane.shape[1] - 1)
-        alone = ~unusual(beside) | (plane[beside] == plane[rows, columns])
-        rows, columns = rows[alone], columns[alone]
+        alone = plane[beside] == own
+        others = np.flatnonzero(~alone)
+        alone[others] = ~unusual((beside[0][others], beside[1][others]))
+        if not alone.all():
+            rows, columns, own = rows[alone], columns[alone], own[alone]
     return rows, columns
 
 
