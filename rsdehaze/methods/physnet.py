@@ -12,6 +12,7 @@ from rsdehaze.errors import MethodError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.dcp import even_veil
 from rsdehaze.methods.haze import Haze
+from rsdehaze.methods.sand import SAND_ODDS, desert_doubt, on_dunes, sand_in
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL, Cells, Summary, joined
@@ -35,12 +36,6 @@ PICTURE_SHADOWS = (0.22, 0.34)
 FLAG_ODDS = 2.0
 # An even veil is taken to be ordinary aerosol: its Angstrom exponent, and the reflectance that it tends to.
 VEIL_EXPONENT, VEIL_AIRLIGHT = 1.3, 0.28
-# Sand is this bright in the red, and this many times as bright there as in the blue, which cloud is not.
-SAND_RED, SAND_REDNESS = (0.2, 0.26), (1.08, 1.22)
-# Where this share of the ground nearby is sand, the air's own dust and glare pass for haze unless a SWIR band tells.
-DESERT_SHARE, DESERT_RADIUS_CELLS = (0.03, 0.1), 8
-# They make even its darkest blue this light.
-DESERT_DARKEST = (0.085, 0.11)
 
 
 @dataclass(frozen=True)
@@ -57,10 +52,6 @@ class Caution:
     """Nor around it, for weights that would draw a dark ring along its edge."""
     rounding: tuple[float, float] | None = (0.1, 0.6)
     """Nor where this share of the nearest cells is hidden, which rounds off the steps in a cloud's outline."""
-    sand_odds: float = 4
-    """Taken from the log odds of cloud on sand, such as white dunes."""
-    desert_odds: tuple[float, float] = (2.5, 4.5)
-    """The log odds of haze that are needed in a desert, at the top of the atmosphere, without SWIR or other dates."""
     counts_odds: float = 0.5
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
     picture_odds: tuple[float, float] = (3.5, 3.5)
@@ -203,7 +194,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     terms = (prediction.depth, prediction.brightening, prediction.offset)
     gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
-    sand = _sand(by_slot.mean[0]) * (patch.radiometry.is_reflectance and context.weights.knows_cloud)
+    sand = sand_in(by_slot.mean[0]) * (patch.radiometry.is_reflectance and context.weights.knows_cloud)
     cloud, shadow = _cloud_and_shadow(context, prediction, sand, patch.flags)
     haze = Haze(
         transmission=1 / gain,
@@ -218,10 +209,10 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     ground = _ground_shows(context, patch, haze, cells)
     factor = smoothstep(size, *NEGLIGIBLE) * ground
     alone = 1 - guide.known[0].amax(0) if guide else 1
+    factor = factor * (1 - on_dunes(sand, prediction.cloud_logit[0], haze.weight))
     if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
-        desert = smoothstep(smooth(sand, haze.weight, DESERT_RADIUS_CELLS), *DESERT_SHARE) * alone
-        desert = desert * smoothstep(context.darkest[context.shortest].to(device), *DESERT_DARKEST)
-        factor = factor * (1 - desert * (1 - smoothstep(prediction.haze_logit[0], *context.caution.desert_odds)))
+        darkest = context.darkest[context.shortest].to(device)
+        factor = factor * (1 - alone * desert_doubt(sand, prediction.haze_logit[0], darkest, haze.weight))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]
@@ -239,18 +230,12 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     return haze
 
 
-def _sand(means: Tensor) -> Tensor:
-    """1 in the cells that have its colour, from each slot's mean."""
-    blue, red = means[slots.BLUE, None], means[slots.RED, None]
-    return smoothstep(red, *SAND_RED) * smoothstep(red / blue.clamp_min(1e-3), *SAND_REDNESS) * (blue > 0)
-
-
 def _cloud_and_shadow(
     context: _Context, prediction: physnet.Prediction, sand: Tensor, flags: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The chance of each, in each cell."""
     caution = context.caution
-    cloud = prediction.cloud_logit[0] + caution.cloud_odds - caution.sand_odds * sand
+    cloud = prediction.cloud_logit[0] + caution.cloud_odds - SAND_ODDS * sand
     shadow = prediction.shadow_logit[0] + caution.shadow_odds
     if flags is not None and context.weights.knows_cloud:
         flagged = {
