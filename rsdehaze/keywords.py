@@ -10,7 +10,7 @@ MEANINGS = {
     "method": "The name of a method, from `rsdehaze methods`. `auto` chooses one that suits the bands.",
     "param": 'Parameters of the method, such as `{"window": 56}`.',
     "strength": "Scales the correction, from 0 to 2.",
-    "weights": "A file from `rsdehaze.train`, in place of the shipped weights.",
+    "weights": "A file from `rsdehaze.train`, or an author's checkpoint, in place of the shipped weights.",
     "guide": "Other dates of the same ground, clear or not, as files or arrays. `match` takes one clear scene.",
     "neighbours": "Use at most this many other dates, the nearest in time. The default is 8; 0 treats each alone.",
     "fill": "Fill cloud and shadow from the other dates, and mark those pixels as filled.",

@@ -45,7 +45,7 @@ subset = together(
 )
 correction = together(
     click.option("--strength", metavar="NUMBER", help="Scales the correction: 0 to 2, default 1."),
-    click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`."),
+    click.option("--weights", metavar="FILE", help="Weights from `rsdehaze train`, or an author's checkpoint."),
 )
 method = together(
     click.option("--method", default="auto", metavar="NAME", show_default=True, help="See `rsdehaze methods`."),
