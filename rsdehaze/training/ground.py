@@ -160,7 +160,7 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
     grain = log_uniform(random, 0.005, 0.05)
     if random.random() < 0.5:  # bogs and open woods, in place of fields and streets
         stands = painter.noise(log_uniform(random, 40, 250)) + painter.noise(8, 0.3) * random.uniform(0.2, 0.9)
-        rank = torch.lerp(rank * random.choice([-1, 1]), stands, random.uniform(0, 0.9))
+        rank = torch.lerp(rank * int(random.choice([-1, 1])), stands, random.uniform(0, 0.9))
         # Their single trees show, or nothing would tell them from cloud.
         grain = random.uniform(0.07, 0.13)
     cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 2.5))

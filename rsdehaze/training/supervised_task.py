@@ -9,7 +9,8 @@ from rsdehaze.training.pictures import as_pictures as prepare
 
 __all__ = ["loss", "prepare"]
 
-RECIPE = (3000, 8, 5e-3)
+# At a higher rate, a network that is also shown clear ground can learn to change nothing.
+RECIPE = (3000, 8, 1e-3)
 
 
 def loss(network: PictureNet, batch: Pictures) -> Tensor:

@@ -1,15 +1,13 @@
 """The pretrained weights that LPIPS and FID need, from the Hugging Face hub or from a folder of the user's."""
 
-import hashlib
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
 import safetensors
-import torch
 from torch import Tensor
 
 from rsdehaze.errors import OptionError, SourceError, one_line
+from rsdehaze.networks.authors import read_checkpoint
 from rsdehaze.options import PathOrUrl
 
 PUBLISHER, FILE = "timm", "model.safetensors"
@@ -43,20 +41,14 @@ def _downloaded(model: str) -> Path:
 
 
 CALIBRATION = "lpips/weights/v0.1/vgg.pth"
-CALIBRATION_SHA256 = "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b8432868"
-# The first byte and the length of each stage's float32 weights in that file.
-CALIBRATION_PLACES = ((6001, 64), (5481, 128), (6265, 256), (3425, 512), (1369, 512))
 
 
 def lpips_calibration() -> list[Tensor]:
-    """The weight of each channel of VGG's five stages, from the package of LPIPS's authors.
-
-    Their file is older than the format that torch loads without running code, so its numbers are read in place.
-    """
+    """The weight of each channel of VGG's five stages, from the package of LPIPS's authors."""
     try:
         content = metadata.distribution("lpips").locate_file(CALIBRATION).read_bytes()
     except (metadata.PackageNotFoundError, OSError) as error:
         raise OptionError(NEEDS_EXTRA) from error
-    if hashlib.sha256(content).hexdigest() != CALIBRATION_SHA256:
-        raise SourceError(f"{CALIBRATION} is not the published file; reinstall the package lpips")
-    return [torch.tensor(np.frombuffer(content, "<f4", count, start)) for start, count in CALIBRATION_PLACES]
+    if (state := read_checkpoint(content)) is None:
+        raise SourceError(f"{CALIBRATION} is damaged; reinstall the package lpips")
+    return [state[name].flatten() for name in sorted(state)]
