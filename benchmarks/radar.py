@@ -48,9 +48,8 @@ def measure(data: Path, folder: Path, steps: int, seeds: int) -> None:
         methods = []
         for with_radar in (False, True):
             weights = folder / f"{place}-{seed}-{with_radar}.safetensors"
-            rsdehaze.train(
-                training, weights, "lfdnet", steps=steps, batch_size=4, seed=seed, with_radar=with_radar, **SCENES
-            )
+            recipe = {"steps": steps, "batch_size": 4, "learning_rate": 0.005, "seed": seed}
+            rsdehaze.train(training, weights, "lfdnet", with_radar=with_radar, **recipe, **SCENES)
             methods.append(f"lfdnet,weights={weights}" + ",radar=yes" * with_radar)
         summary = rsdehaze.benchmark(test, methods, metrics="psnr", **SCENES)["summary"]
         for haze in AMOUNTS:
