@@ -42,7 +42,7 @@ def test_the_mask_finds_cloud_and_shadow_and_keeps_the_ground():
     scores = json.loads(yardstick("score_series.py", "alone"))
     assert scores["cloud_passed"] <= 3 and scores["cloud_painted"] <= 1 and scores["shadow_passed"] <= 20
     assert scores["clear_dropped"] <= 1 and scores["haze_dropped"] <= 4
-    assert scores["psnr_gain"] >= 1.6 and scores["clear_psnr_p05"] >= 50
+    assert scores["psnr_gain"] >= 1.68 and scores["clear_psnr_p05"] >= 60
 
 
 def test_real_pictures_improve():
