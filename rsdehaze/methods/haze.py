@@ -87,12 +87,13 @@ class Haze:
 
         `black` is what the darkest possible ground would measure, in working units.
         """
-        if not self.changed.any():
+        on_cpu = self.weight.is_cpu  # asking a GPU whether there is anything to do would cost more than it saves
+        if on_cpu and not self.changed.any():
             return unchanged
         extra_gain = 1 / self.transmission - 1
         fields = Spread(torch.cat([extra_gain, (offset * extra_gain - self.path_radiance / self.transmission) / scale]))
         lowest = (offset - black) / scale * (MIN_KEPT - 1)
-        spared = Spread(self.spared) if self.spared is not None and self.spared.any() else None
+        spared = None if self.spared is None or (on_cpu and not self.spared.any()) else Spread(self.spared)
 
         def invert(stored: Tensor, window: Window) -> Tensor:
             gain, change = fields.over(window).chunk(2)

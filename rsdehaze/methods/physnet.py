@@ -54,7 +54,7 @@ class Caution:
     """Nor where this share of the nearest cells is hidden, which rounds off the steps in a cloud's outline."""
     counts_odds: float = 0.5
     """Without calibration pale ground passes for haze more easily, so the network must give at least these log odds."""
-    picture_odds: tuple[float, float] = (3.5, 3.5)
+    picture_odds: tuple[float, float] = (4.2, 4.2)
     """The same for pictures, at each end of `PICTURE_SHADOWS`."""
 
 
@@ -212,7 +212,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     factor = factor * (1 - on_dunes(sand, prediction.cloud_logit[0], haze.weight))
     if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
         darkest = context.darkest[context.shortest].to(device)
-        factor = factor * (1 - alone * desert_doubt(sand, prediction.haze_logit[0], darkest, haze.weight))
+        factor = factor * (1 - alone * desert_doubt(by_slot.mean[0], prediction.haze_logit[0], darkest, haze.weight))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]

@@ -11,8 +11,10 @@ SAND_RED, SAND_REDNESS = (0.2, 0.26), (1.08, 1.22)
 SAND_ODDS = 4
 # From this chance of cloud, sand is pale enough for its rim to pass for haze.
 DUNE_CHANCE = (0.02, 0.1)
-# In a desert this share of the ground nearby is sand, and its dust and glare make even the darkest blue this light.
-DESERT_SHARE, DESERT_RADIUS_CELLS, DESERT_DARKEST = (0.03, 0.1), 8, (0.085, 0.11)
+# In a desert this share of the ground nearby is sand that is brighter in the red than stubble is.
+DESERT_SHARE, DESERT_RADIUS_CELLS, DESERT_RED = (0.03, 0.08), 8, (0.245, 0.28)
+# Its dust and glare make even the darkest blue this light.
+DESERT_DARKEST = (0.085, 0.11)
 # The log odds of haze that are needed there.
 DESERT_ODDS = (2.5, 4.5)
 
@@ -28,7 +30,8 @@ def on_dunes(sand: Tensor, cloud_odds: Tensor, weight: Tensor) -> Tensor:
     return smoothstep(smooth(sand * cloud_odds.sigmoid(), weight, 1), *DUNE_CHANCE)
 
 
-def desert_doubt(sand: Tensor, haze_odds: Tensor, darkest: Tensor, weight: Tensor) -> Tensor:
+def desert_doubt(means: Tensor, haze_odds: Tensor, darkest: Tensor, weight: Tensor) -> Tensor:
     """1 where haze may be only a desert's own air. At the top of the atmosphere it takes SWIR to tell them apart."""
+    sand = sand_in(means) * smoothstep(means[RED], *DESERT_RED)
     desert = smoothstep(smooth(sand, weight, DESERT_RADIUS_CELLS), *DESERT_SHARE) * smoothstep(darkest, *DESERT_DARKEST)
     return desert * (1 - smoothstep(haze_odds, *DESERT_ODDS))

@@ -32,8 +32,9 @@ def opencv_on_lightness(source, clip, grid):
     return cv2.cvtColor(lab, cv2.COLOR_LAB2RGB).transpose(2, 0, 1)
 
 
-def test_exactly_the_enhancements_are_marked_as_not_radiometric():
-    assert [method["name"] for method in describe_methods() if not method["radiometric"]] == ENHANCEMENTS
+def test_exactly_the_enhancements_and_the_networks_that_paint_are_marked_as_not_radiometric():
+    painters = ["lfdnet", "ffanet", "dehazeformer", "spagan", "cyclegan", "diffusion"]
+    assert [method["name"] for method in describe_methods() if not method["radiometric"]] == [*ENHANCEMENTS, *painters]
 
 
 @pytest.mark.parametrize("bands", [slice(1), slice(3)])
