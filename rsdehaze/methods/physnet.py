@@ -211,8 +211,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     alone = 1 - guide.known[0].amax(0) if guide else 1
     factor = factor * (1 - on_dunes(sand, prediction.cloud_logit[0], haze.weight))
     if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
-        darkest = context.darkest[context.shortest].to(device)
-        factor = factor * (1 - alone * desert_doubt(by_slot.mean[0], prediction.haze_logit[0], darkest, haze.weight))
+        red, darkest = by_slot.mean[:, slots.RED], context.darkest[context.shortest].to(device)
+        factor = factor * (1 - alone * desert_doubt(sand, red, prediction.haze_logit[0], darkest, haze.weight))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
         odds = prediction.haze_logit[0]
