@@ -15,7 +15,7 @@ from rsdehaze.io.gdal import SIDE_TAG
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.staging import beside
 from rsdehaze.methods.fitted import Fitted, Restored
-from rsdehaze.ops.cells import CELL, Spread
+from rsdehaze.ops.cells import CELL, Spread, cells_under
 from rsdehaze.options import WriteOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import BandHeader, Header
@@ -129,6 +129,6 @@ def _layers_and_mask(restored: Restored) -> tuple[np.ndarray, None]:
 def _class_outlines(outlines: Callable[..., Any], restored: Restored) -> Any:
     if restored.haze is None:
         return []
-    cells = Window(*(edge // CELL for edge in restored.tile.inner.snapped((CELL, CELL))))
+    cells = cells_under(restored.tile.inner)
     classes = (restored.haze.classes * (restored.haze.weight > 0))[0, *cells.slices]
     return outlines(classes.cpu().numpy().astype("uint8"), CELL, restored.tile.core)

@@ -53,6 +53,11 @@ class Haze:
         assert self.means is not None
         return (self.means - self.path_radiance) / self.transmission
 
+    def correction(self) -> Tensor:
+        """How far dehazing moves each cell's mean, in the band that it moves most."""
+        assert self.means is not None
+        return (self.ground() - self.means).nan_to_num().abs().amax(0, keepdim=True)
+
     @property
     def amount(self) -> Tensor:
         """1 - t in the band that haze affects most."""

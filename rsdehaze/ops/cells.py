@@ -48,6 +48,11 @@ def joined(sample: Sequence[Cells]) -> Cells:
     return Cells(*map(side_by_side, zip(*(cells.parts() for cells in sample), strict=True)))
 
 
+def cells_under(window: Window) -> Window:
+    """The cells that a window of pixels touches."""
+    return Window(*(edge // CELL for edge in window.snapped((CELL, CELL))))
+
+
 def strips(planes: int, window: Window, device: torch.device) -> Iterator[Window]:
     """Cut a window into runs of rows, at multiples of CELL."""
     rows = round_up(window.bottom, CELL)

@@ -77,10 +77,8 @@ def filled(
 
 def _surely_clear(haze: Haze) -> Tensor:
     """How far each cell of today's ground can be trusted. Haze that is left in it would be carried into the gaps."""
-    assert haze.means is not None
-    correction = (haze.ground() - haze.means).nan_to_num().abs().amax(0, keepdim=True)
     doubt = maximum(smoothstep(haze.hidden, 0.05, 0.3) * (haze.weight > 0), 1)
-    return haze.weight * (1 - doubt) * torch.exp(correction / -DOUBTFUL_CORRECTION)
+    return haze.weight * (1 - doubt) * torch.exp(haze.correction() / -DOUBTFUL_CORRECTION)
 
 
 def _interpolation(usable: Tensor, days: list[float]) -> Tensor:

@@ -20,7 +20,7 @@ from rsdehaze.methods.base import Method
 from rsdehaze.methods.fitted import Fitted, Neighbour
 from rsdehaze.methods.haze import Haze
 from rsdehaze.methods.physnet import why_unsupported
-from rsdehaze.ops.cells import CELL
+from rsdehaze.ops.cells import cells_under
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.header import default_tile_size
 from rsdehaze.scene.radiometry import Radiometry
@@ -119,11 +119,11 @@ def _kept_evidence(
     blocks = split(Window.whole(scene.grid.shape), (size, size)) if in_blocks else [window]
     for block in (block for block in blocks if block.intersection(window).area):
         path = folder / f"{_digest(scene.name)}-{_digest((scene.grid, scene.radiometry, block))}"
-        wanted = _cells(block.intersection(window))
-        for name, part in _block_fields(path, fitted, block, wanted.relative_to(_cells(block)), device).items():
+        wanted = cells_under(block.intersection(window))
+        for name, part in _block_fields(path, fitted, block, wanted.relative_to(cells_under(block)), device).items():
             if name not in fields:
-                fields[name] = part.new_full((*part.shape[:-2], *_cells(window).shape), EMPTY_CELL.get(name, 0))
-            fields[name][..., *wanted.relative_to(_cells(window)).slices] = part
+                fields[name] = part.new_full((*part.shape[:-2], *cells_under(window).shape), EMPTY_CELL.get(name, 0))
+            fields[name][..., *wanted.relative_to(cells_under(window)).slices] = part
     texture = fields.pop("texture", None)
     return Evidence(Haze(**fields), texture, scene.radiometry) if fields else None
 
@@ -141,10 +141,6 @@ def _block_fields(path: Path, fitted: Fitted, block: Window, cells: Window, devi
             return {name: field[..., *cells.slices] for name, field in fields.items()}
     with safe_open(path, "pt") as file:
         return {name: file.get_tensor(name)[..., *cells.slices] for name in file.keys()}  # noqa: SIM118
-
-
-def _cells(window: Window) -> Window:
-    return Window(*(edge // CELL for edge in window.snapped((CELL, CELL))))
 
 
 def _digest(value: object) -> str:

@@ -11,7 +11,7 @@ from rsdehaze.methods.base import Patch
 from rsdehaze.methods.haze import Haze
 from rsdehaze.networks.physnet import TEXTURE_SLOTS, Guidance, texture_moments
 from rsdehaze.networks.slots import BLUE, CORRECTED, NIR, RED, slot_bands
-from rsdehaze.ops.cells import CELL, floats, halved, strips, texture
+from rsdehaze.ops.cells import CELL, cells_under, floats, halved, strips, texture
 from rsdehaze.ops.filters import box_filter, maximum, smoothstep
 from rsdehaze.scene.radiometry import Radiometry
 from tiling.grid import Window
@@ -46,7 +46,7 @@ class Evidence:
     def of(cls, patch: Patch, haze: Haze, window: Window, with_texture: bool = True) -> Evidence:
         """From a patch and its haze. `window` lies within the patch, and begins at a cell's corner."""
         inner = window.relative_to(patch.window)
-        cells = Window(*(edge // CELL for edge in inner.snapped((CELL, CELL))))
+        cells = cells_under(inner)
         fine = texture_of(patch.part(inner)).bfloat16() if with_texture else None
         return cls(haze.map(lambda field: field[:, *cells.slices].clone()), fine, patch.radiometry)
 
@@ -64,14 +64,12 @@ class Evidence:
     def clearness(self) -> Tensor:
         """From 1 where the date is surely clear to 0 where it has no ground to show."""
         haze = self.haze
-        assert haze.means is not None
         doubt = maximum(smoothstep(haze.hidden, *DOUBTFUL_CHANCE) * (haze.weight > 0), 1)
-        correction = (haze.ground() - haze.means).nan_to_num().abs().amax(0, keepdim=True)
         unit = 1 if self.radiometry.is_reflectance else 3
         return (
             (1 - doubt)
             * smoothstep(haze.weight, 0.5, 1)
-            * (0.1 + 0.9 * torch.exp(correction / (-unit * DOUBTFUL_CORRECTION)))
+            * (0.1 + 0.9 * torch.exp(haze.correction() / (-unit * DOUBTFUL_CORRECTION)))
         )
 
 
