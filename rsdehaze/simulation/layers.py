@@ -34,7 +34,7 @@ class Pattern:
     def over(self, window: Window) -> Tensor:
         noise = self.fractal.over(window)
         if self.creased:
-            noise = noise.abs_().add_(0.03).log_().add_(0.5)
+            noise = noise.square_().add_(0.03).log_().mul_(0.5).add_(0.5)
         if self.edge is None:
             depth = noise.mul_(self.variation).exp_()
         else:
@@ -72,13 +72,14 @@ class CloudTop:
 
     @classmethod
     def draw(cls, random: np.random.Generator, size: float) -> CloudTop:
-        lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 10, 150), random.uniform(0.5, 1.4), finest_px=3)
+        # Light diffuses within a cloud, so its top is smoother from pixel to pixel than snow on the ground is.
+        finest_px = log_uniform(random, 2.7, 8)
+        lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 14, 170), random.uniform(0.6, 1.5), 1, finest_px)
         gain = random.uniform(0.9, 1.35) if random.random() < 0.7 else random.uniform(0.4, 0.9)
         relief = Pattern(lumps, log_uniform(random, 0.008, 0.2))
         if random.random() < 0.5:
-            cells = Fractal.draw(
-                random, size**0.5 * log_uniform(random, 20, 120), random.uniform(0.8, 1.5), finest_px=3
-            )
+            largest_px = size**0.5 * log_uniform(random, 30, 150)
+            cells = Fractal.draw(random, largest_px, random.uniform(0.9, 1.5), 1, finest_px)
             relief = replace(relief, texture=Pattern(cells, log_uniform(random, 0.03, 0.18), creased=True))
         return cls(gain, random.normal(0.04, 0.1), relief, random.uniform(0.1, 0.42))
 
@@ -161,11 +162,12 @@ def _patches(random: np.random.Generator, size: float, most_stretch: float) -> P
     return Pattern(fractal, random.uniform(0.5, 1) * (1 + max(0, edge)), edge)
 
 
-def _puffs(random: np.random.Generator, size: float, pattern: Pattern) -> Pattern:
+def _puffs(random: np.random.Generator, size: float, pattern: Pattern, finest_px: float = 5) -> Pattern:
     """Cloud often breaks into cells and ripples, far smaller than the sheet or patch that they make up."""
     if random.random() > 0.35:
         return pattern
-    cells = Fractal.draw(random, size**0.3 * log_uniform(random, 12, 40), 1, log_uniform(random, 1, 2.5))
+    largest_px = size**0.3 * finest_px * log_uniform(random, 2.4, 8)
+    cells = Fractal.draw(random, largest_px, 1, log_uniform(random, 1, 2.5), finest_px)
     return replace(pattern, texture=Pattern(cells, random.uniform(0.15, 0.55)))
 
 
@@ -255,7 +257,7 @@ def opaque_cloud(random: np.random.Generator, size: float, patchy: bool) -> Laye
         pattern, depth = _sheet(random, size, 0.6), log_uniform(random, 2.5, 70)
     return replace(
         layer,
-        pattern=_puffs(random, size, pattern),
+        pattern=_puffs(random, size, pattern, finest_px=7),
         depth=depth,
         backscatter=log_uniform(random, 0.06, 0.22),
         backscatter_colour=random.uniform(-0.05, 0.05),

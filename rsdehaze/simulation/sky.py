@@ -11,12 +11,19 @@ from rsdehaze.scene.bands import BLUE_UM
 # Two-way gas transmission by wavelength: ozone in the green, water vapour beyond the red.
 GAS_UM = (0.443, 0.49, 0.56, 0.665, 0.84, 1.61, 2.2)
 GAS_TRANSMISSION = (1.0, 0.985, 0.935, 0.955, 0.93, 0.96, 0.92)
+# Ozone's part of that, as an optical depth.
+OZONE_DEPTH = (0.002, 0.015, 0.065, 0.032, 0, 0, 0)
 # Light lost on the way down and up, per unit of path reflectance.
 LOSS_PER_PATH = 2.4
 
 
 def per_band(values: np.typing.ArrayLike) -> Tensor:
     return torch.from_numpy(np.asarray(values, "float32"))[:, None, None]
+
+
+def ozone_tint(extra: float, wavelengths_um: np.ndarray) -> Tensor:
+    """What a low sun's longer path through the ozone leaves, which turns snow and cloud alike mauve."""
+    return per_band(np.exp(-extra * np.interp(wavelengths_um, GAS_UM, OZONE_DEPTH)))
 
 
 @dataclass(frozen=True)

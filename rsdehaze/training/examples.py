@@ -58,13 +58,15 @@ COVER_SHARES = {
     replanted: 0.32,
     recoloured: 0.16,
     sanded: 0.08,
-    snowed: 0.05,
+    snowed: 0.075,
     patched: 0.03,
     burnt: 0.015,
     flooded: 0.02,
     coastal: 0.06,
 }
 GENERATED_SHARE = 0.24
+# Real snow is rare among clear scenes, and hard to tell from cloud.
+SNOW_WEIGHT = 4
 FLATTENED_SHARE = 0.15
 # The sun shines through other haze than the sensor looks through, so the light on hazy ground varies by this much.
 SIDE_LIGHT = 0.1
@@ -141,6 +143,7 @@ class Simulated:
         real_weights = np.array(
             [float(ground.valid.sum()) ** 0.3 / (1 + len(ground.other_dates)) ** 0.6 for ground in real]
         )
+        real_weights *= [SNOW_WEIGHT if ground.snowy else 1 for ground in real]
         weights = np.concatenate(
             [real_weights / real_weights.sum(), [GENERATED_SHARE / max(1, len(generated))] * len(generated)]
         )
@@ -292,27 +295,3 @@ def _with_gaps(random: np.random.Generator, valid: Tensor) -> Tensor:
     if random.random() < 0.3:
         return valid & (distance % random.uniform(15, 40) > random.uniform(1, 7))
     return valid & (distance > distance.flatten()[::37].quantile(random.uniform(0.1, 0.8)))
-
-
-class Paired:
-    """Draws crops of real hazy and clear scenes of one place. A quarter are clear ground, to be left alone.
-
-    A pair may have its radar as a third member.
-    """
-
-    def __init__(self, pairs: Sequence[tuple[Ground, ...]]) -> None:
-        self._pairs = pairs
-
-    def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
-        pair = self._pairs[int(random.integers(len(self._pairs)))]
-        untouched = random.random() < 0.25
-        slots = sorted(pair[untouched].slots)
-        examples = []
-        for _ in range(2):
-            hazy, clear, *radar = crop(random, list(pair), size)
-            source = clear if untouched else hazy
-            unknown = torch.full((size, size), torch.nan)
-            hazed = Hazed(source.values[slots], clear.values[slots], unknown, unknown)
-            planes = radar[0].values if radar else None
-            examples.append(Example(hazed, hazy.valid & clear.valid, slots, source.level, radar=planes))
-        return examples, True

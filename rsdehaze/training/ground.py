@@ -65,6 +65,12 @@ class Ground:
     def is_real(self) -> bool:
         return self.generated_kind is None and not self.is_picture
 
+    @property
+    def snowy(self) -> bool:
+        """Whether a good part of it is bright, and bluer than sand."""
+        blue, red = self.values[[BLUE, RED], ::4, ::4]
+        return not self.is_picture and bool(((blue > 0.35) & (blue > 0.9 * red)).float().mean() > 0.15)
+
 
 def generate(random: np.random.Generator, count: int) -> list[Ground]:
     grounds = []
@@ -157,19 +163,21 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
     painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
     brightness = ground.values[BLUE : RED + 1].mean(0)
     rank = (brightness - brightness.mean()) / brightness.std().clamp_min(1e-4)
-    grain = log_uniform(random, 0.005, 0.05)
-    if random.random() < 0.5:  # bogs and open woods, in place of fields and streets
-        stands = painter.noise(log_uniform(random, 40, 250)) + painter.noise(8, 0.3) * random.uniform(0.2, 0.9)
+    bare = torch.zeros_like(rank)
+    if random.random() < 0.55:  # bogs and open woods, in place of fields and streets
+        stands = painter.noise(log_uniform(random, 40, 250)) + painter.noise(8, 0.3) * random.uniform(0.1, 0.6)
         rank = torch.lerp(rank * int(random.choice([-1, 1])), stands, random.uniform(0, 0.9))
-        # Their single trees show, or nothing would tell them from cloud.
-        grain = random.uniform(0.07, 0.13)
-    cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 2.5))
+        # Their shrubs and single trees show, or nothing would tell them from cloud.
+        shrubs = painter.noise(log_uniform(random, 5, 14), 0.3, log_uniform(random, 1, 2.5))
+        shrubs = shrubs + painter.noise(120) * random.uniform(0, 0.6)
+        bare = smoothstep(shrubs, random.uniform(-1, 0.3), 2.5) * random.uniform(0.2, 0.7)
+    cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 4)) * (1 - bare)
     cover = cover + (1 - cover) * random.uniform(0, 0.3) * (random.random() < 0.6)
-    snow = painter.spectrum("snow").clamp_max(1.05)
+    snow = painter.spectrum("snow").clamp_max(1.05) * random.uniform(0.75, 1)
     snow[NIR] *= random.uniform(1, 1.18)  # needles stand out of it
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
     # Under a low sun, trees stand in their own shade, which the sky lights blue.
-    light = painter.texture(grain) * (0.6 + 0.4 * cover)
+    light = painter.texture(log_uniform(random, 0.005, 0.05)) * (0.6 + 0.4 * cover)
     snow = snow * light ** per_band(np.minimum(SLOT_UM / 0.7, 1) ** random.uniform(0, 1.5))
     values = torch.lerp(ground.values * 0.7, snow, cover).clamp_max_(1.2)
     return replace(ground, values=values, deceptive=True)

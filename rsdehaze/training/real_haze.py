@@ -1,4 +1,4 @@
-"""Crops of real hazy scenes and of clear ones, for the networks that turn one picture into another."""
+"""Training examples from real hazy scenes, with or without clear ones of the same ground."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,30 @@ import numpy as np
 import torch
 
 from rsdehaze.errors import SourceError
-from rsdehaze.networks.slots import LEVEL_CODES
+from rsdehaze.networks.slots import CIRRUS, LEVEL_CODES
 from rsdehaze.simulation.atmosphere import Hazed
 from rsdehaze.training.examples import Example
 from rsdehaze.training.ground import Ground, crop
+
+UNTOUCHED_SHARE = 0.25
+
+
+class Paired:
+    """Draws crops of real hazy and clear scenes of one place. A quarter are clear ground, to be left alone.
+
+    A pair may have its radar as a third member.
+    """
+
+    def __init__(self, pairs: Sequence[tuple[Ground, ...]]) -> None:
+        self._pairs = pairs
+
+    def __call__(self, random: np.random.Generator, size: int) -> tuple[list[Example], bool]:
+        pair, untouched = _any(random, self._pairs), random.random() < UNTOUCHED_SHARE
+        examples = []
+        for _ in range(2):
+            hazy, clear, *radar = crop(random, list(pair), size)
+            examples.append(_example(clear if untouched else hazy, clear, *radar))
+        return examples, True
 
 
 class HazyPairs:
@@ -46,6 +66,7 @@ def _any[Item](random: np.random.Generator, items: Sequence[Item]) -> Item:
 
 
 def _example(hazy: Ground, clear: Ground, radar: Ground | None = None) -> Example:
-    slots, unknown = sorted(hazy.slots & clear.slots), torch.full(hazy.valid.shape, torch.nan)
+    slots = sorted(hazy.slots & (clear.slots | {CIRRUS}))  # the cirrus band is only evidence, and needs no truth
+    unknown = torch.full(hazy.valid.shape, torch.nan)
     hazed = Hazed(hazy.values[slots], clear.values[slots], unknown, unknown)
     return Example(hazed, hazy.valid & clear.valid, slots, hazy.level, radar=radar.values if radar else None)

@@ -33,10 +33,10 @@ from rsdehaze.options import (
     checked,
 )
 from rsdehaze.stopping import cleaned_up, unbroken
-from rsdehaze.training.examples import Draw, Paired, Simulated
+from rsdehaze.training.examples import Draw, Simulated
 from rsdehaze.training.ground import Ground, generate
 from rsdehaze.training.loop import CROP_PX, OBJECTIVES, Recipe, Trainer
-from rsdehaze.training.real_haze import HazyPairs, Unpaired
+from rsdehaze.training.real_haze import HazyPairs, Paired, Unpaired
 from rsdehaze.training.scenes import holds_pairs, read_clear_scenes, read_real_pairs, read_scenes, read_series
 from rsdehaze.version import __version__
 

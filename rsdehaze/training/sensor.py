@@ -10,7 +10,7 @@ from torch.nn import functional
 from rsdehaze.networks.slots import BLUE, CIRRUS, COASTAL, GREEN, RED, SLOT_UM
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import grain, log_uniform
-from rsdehaze.simulation.sky import ClearSky, per_band
+from rsdehaze.simulation.sky import ClearSky, ozone_tint, per_band
 from rsdehaze.training.ground import Ground
 from tiling.grid import Window
 
@@ -18,6 +18,8 @@ BAND_JITTER = 0.02
 # Sentinel-2's coarsest bands, in pixels of its finest.
 PIXEL_SIZES, SENTINEL_2_SHARE = {COASTAL: 6, CIRRUS: 6}, 0.7
 BACKGROUND_DEPTH = 0.05
+# Of snowy scenes; others are seldom taken in winter.
+LOW_SUN_SHARE = 0.6
 # Web maps grade each kind of ground to a rich colour: the dark and light ends of its red, green and blue, and the
 # range of its contrast.
 MAP_COLOURS = {
@@ -72,6 +74,8 @@ class Sensor:
             self._gain = self._gain * per_band(random.normal(1, 0.05, len(slots))) / white
             self._offset = per_band(random.uniform(-0.06, 0.04) * (self._wavelengths / 0.55) ** -random.uniform(0, 2))
             self._gamma = 1 / log_uniform(random, 1, 2)
+        if level in ("toa", "sr") and random.random() < (LOW_SUN_SHARE if ground.snowy else LOW_SUN_SHARE / 4):
+            self._gain = self._gain * ozone_tint(random.uniform(0, 2 if level == "toa" else 1.5), self._wavelengths)
         if level in ("toa", "sr"):
             # No sky is free of aerosol, and a clear day's share is not haze to remove.
             depth = random.exponential(BACKGROUND_DEPTH) * per_band(
