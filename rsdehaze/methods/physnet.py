@@ -190,7 +190,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
         torch.full((1,), context.level, device=device),
         guide,
     )
-    cells, scale, shift = cells.select(range(count)), scale[:count], shift[:count]
+    cells, scale, shift = cells.select(slice(count)), scale[:count], shift[:count]
     terms = (prediction.depth, prediction.brightening, prediction.offset)
     gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
@@ -254,7 +254,7 @@ def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> 
         shows = shows * (1 - smoothstep(box_filter(haze.weight, 1)(hidden), *caution.rounding))
     if not patch.radiometry.is_reflectance:
         return shows
-    shortest = cells.select([context.shortest])
+    shortest = cells.select(slice(context.shortest, context.shortest + 1))
     brightness = torch.maximum(shortest.minimum, smooth(shortest.mean, shortest.weight, GLARE_RADIUS_CELLS))
     return shows * (1 - smoothstep(brightness, *GLARE))
 

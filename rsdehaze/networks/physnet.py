@@ -33,7 +33,7 @@ from rsdehaze.networks.slots import (
     TYPICAL_SPREAD,
 )
 from rsdehaze.ops.cells import Cells, Summary
-from rsdehaze.ops.filters import box_sum, smooth
+from rsdehaze.ops.filters import box_sum, smooth, tent
 from tiling.grid import round_up
 
 WIDTHS = (48, 24, 48, 72)
@@ -175,7 +175,7 @@ class PhysNet(nn.Module):
         depth = (depth - 1.5).sigmoid() * (MAX_DEPTH * gate)
         brightening, offset = brightening * (0.3 * gate), offset * (0.1 * gate)
         if guide:
-            own = cells.select(range(CORRECTED))
+            own = cells.select(slice(CORRECTED))
             gain, bias = gain_and_offset(own, depth, brightening, offset)
             known = guide.known * (own.weight > 0)
             offset = offset - gate * _pull(guide.mean - gain * own.mean - bias, known, pull[0])
@@ -220,9 +220,9 @@ def _pull(difference: Tensor, known: Tensor, raw: Tensor) -> Tensor:
     trusted = torch.cat([difference * known * trust, trust], 1)
     pull = torch.zeros_like(difference)
     for radius, share in zip(PULL_RADII, by_radius.softmax(1).split(1, 1), strict=True):
-        total = box_sum(box_sum(trusted, radius), radius)
+        total = tent(trusted, radius)
         # Where next to nothing is trusted, the pull fades to none.
-        pull = pull + total[:, :-1] * (share / (total[:, -1:] + 0.01 * (2 * radius + 1) ** 4))
+        pull = pull + total[:, :-1] * (share / (total[:, -1:] + 0.01))
     return pull * by_band.sigmoid()
 
 
@@ -253,7 +253,7 @@ def _doubled(x: Tensor) -> Tensor:
 
 def _features(minimum: Tensor, mean: Tensor, deviation: Tensor, present: Tensor) -> list[Tensor]:
     # The cirrus band is some twenty times darker than the others.
-    boost = present.new_tensor([1.0] * CIRRUS + [8.0])[:, None, None]
+    boost = torch.where(torch.arange(len(SLOTS), device=present.device) == CIRRUS, 8.0, 1.0)[:, None, None]
     minimum, mean, deviation = ((part * boost).clamp_(-0.015, 1.2) for part in (minimum, mean, deviation))
     log_deviation = (deviation + 0.0015).log_()
     levels = [mean * 4 - 0.6, (mean + 0.03).log_().add_(1.8).mul_(1.5)]

@@ -35,8 +35,8 @@ class Cells:
         minimum, mean = self.minimum * scale + offset, self.mean * scale + offset
         return Cells(minimum, mean, self.deviation * scale, self.weight, self.roughness * scale)
 
-    def select(self, bands: Sequence[int]) -> Cells:
-        return Cells(*(part[..., list(bands), :, :] for part in self.parts()))
+    def select(self, bands: slice) -> Cells:
+        return Cells(*(part[..., bands, :, :] for part in self.parts()))
 
 
 def side_by_side(images: Sequence[Tensor]) -> Tensor:

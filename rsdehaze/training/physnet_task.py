@@ -98,7 +98,7 @@ def _guidance(batch: Batch, scale: Tensor, shift: Tensor) -> Guidance:
 def restore(network: PhysNet, batch: Prepared) -> tuple[Tensor, Prediction]:
     prediction = network(batch.cells, batch.summary, batch.level, batch.guide)
     with torch.autocast(batch.hazy.device.type, enabled=False):
-        cells = batch.cells.select(range(CORRECTED))
+        cells = batch.cells.select(slice(CORRECTED))
         fields = gain_and_offset(cells, prediction.depth, prediction.brightening, prediction.offset)
         gain, offset = (functional.interpolate(field, scale_factor=CELL // STRIDE, mode="bilinear") for field in fields)
         return batch.hazy * gain + (offset + batch.shift * (gain - 1)) / batch.scale, prediction
