@@ -141,10 +141,13 @@ def add_scene(device: str, number: int, composite: Composite, first: Fitted, fit
 def stored(image: np.ndarray, scene: Scene, nodata: float | None) -> np.ndarray:
     """Working units as a scene stores its spectral bands. NaN becomes `nodata`, which no other value does."""
     scales, offsets = scene.radiometry.scaling(scene.spectral)
-    values, dtype = torch.from_numpy((image - offsets) / scales), scene.header.dtype
-    valid, whole = values.isfinite(), Window.whole(image.shape[1:])
-    values.masked_fill_(~valid, nodata or 0)
-    return rewrite(values, valid, whole, range(len(values)), lambda part, _: part, dtype, nodata).numpy().astype(dtype)
+    values, dtype = (image - offsets) / scales, scene.header.dtype
+    missing, whole = ~np.isfinite(values), Window.whole(image.shape[1:])
+    values[missing] = 0
+    rounded = rewrite(torch.from_numpy(values), None, whole, range(len(values)), lambda part, _: part, dtype, nodata)
+    result = rounded.numpy().astype(dtype)
+    result[missing] = nodata or 0  # only now, since float32 cannot hold every nodata value
+    return result
 
 
 def _fit_all(scenes: list[Scene], how: MethodOptions, workers: int | None) -> list[Fitted]:

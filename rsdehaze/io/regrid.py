@@ -25,10 +25,13 @@ KERNEL_RADIUS = 3
 
 
 class Warped:
-    """Any source's values as float32 on another grid; NaN where it is invalid or does not reach."""
+    """Any source's values as float32 on another grid; NaN where it is invalid or does not reach.
 
-    def __init__(self, source: Source, grid: Grid, resampling: Resampling) -> None:
-        self._source, self._resampling = source, resampling
+    The `categorical` bands hold classes or flags, so they always take the nearest value.
+    """
+
+    def __init__(self, source: Source, grid: Grid, resampling: Resampling, categorical: Sequence[int] = ()) -> None:
+        self._source, self._resampling, self._categorical = source, resampling, list(categorical)
         self.header = replace(source.header, grid=grid, dtype=np.dtype("float32"), nodata=np.nan, has_mask=False)
         # GDAL would size its kernel anew for each window, and tiles would show.
         row, column = np.array(grid.shape) / 2
@@ -41,7 +44,10 @@ class Warped:
         side = max(1, int(math.sqrt(PIECE_VALUES / count) / max(self._steps)))
         for piece in split(window, (side, side)):
             if (needed := self._footprint(piece)).area:
-                values[:, *piece.relative_to(window).slices] = self._warp(needed, piece)
+                own, part = self._with_gaps(needed), values[:, *piece.relative_to(window).slices]
+                part[:] = self._warp(own, needed, piece, self._resampling)
+                if self._categorical:
+                    part[self._categorical] = self._warp(own[self._categorical], needed, piece, Resampling.nearest)
         return values, None
 
     def close(self) -> None:
@@ -76,8 +82,9 @@ class Warped:
             values[:, ~mask] = np.nan
         return values
 
-    def _warp(self, needed: Window, piece: Window) -> np.ndarray:
-        own, values = self._source.header, self._with_gaps(needed)
+    def _warp(self, values: np.ndarray, needed: Window, piece: Window, resampling: Resampling) -> np.ndarray:
+        """From the source's window `needed` to a `piece` of the grid."""
+        own = self._source.header
         profile = {"driver": "GTiff", "interleave": "band", "count": len(values), "dtype": "float32", "nodata": np.nan}
         # `reproject` takes arrays, but places pixels only to an eighth of their size, differently in each window.
         with environment(), reported_as(SourceError, f"cannot align {own.name}"), MemoryFile() as file:
@@ -88,7 +95,7 @@ class Warped:
                 WarpedVRT(
                     dataset,
                     **self.header.grid.crop(piece).profile,
-                    resampling=self._resampling,
+                    resampling=resampling,
                     tolerance=1e-4,
                     YSCALE=1 / self._steps[0],
                     XSCALE=1 / self._steps[1],
@@ -174,7 +181,9 @@ def scene_on_grid(scene: Scene, wanted: Header) -> Scene:
         return scene
     if not overlaps(scene.header, wanted):
         raise SourceError(f"{scene.name} does not overlap {wanted.name}")
-    warped: Source = _Measurements(scene)
-    corner = scene.grid.corner_of(wanted.grid)
-    warped = on_grid(warped, wanted) if corner is None else _Shifted(warped, wanted.grid, corner)
-    return replace(scene, source=warped, header=warped.header, sidecars={}, exclusions=(), whole=None)
+    source: Source
+    if (corner := scene.grid.corner_of(wanted.grid)) is not None:
+        source = _Shifted(_Measurements(scene), wanted.grid, corner)
+    else:
+        source = Warped(_Measurements(scene), wanted.grid, Resampling.bilinear, scene.bands.having("qa"))
+    return replace(scene, source=source, header=source.header, sidecars={}, exclusions=(), whole=None)

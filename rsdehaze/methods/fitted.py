@@ -19,7 +19,7 @@ from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
 from rsdehaze.ops.cells import CELL, quantiles
 from rsdehaze.ops.device import tile_settings
-from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards, unchanged
+from rsdehaze.ops.encode import Correction, rewrite, to_device, to_stored, towards, unchanged
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
@@ -111,31 +111,32 @@ class Fitted:
         if block.valid is not None and not block.valid[self.scene.spectral].any():
             return None
         patch = Patch.of(block, self.scene.radiometry, device)
-        haze = self.restorer.function(patch)
+        haze = _estimate(self.restorer, patch)
         return Evidence.of(patch, haze, window, with_texture).to("cpu") if isinstance(haze, Haze) else None
 
     def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
         """Restore the core of a tile, given its padded window. Call through `device_queue`."""
-        header, radiometry, strength = self.scene.header, self.scene.radiometry, self.options.strength
-        patch = Patch.of(block, radiometry, device, self.guides, self.options.radar)
-        haze: Any = None
-        blank = block.valid is not None and not block.valid.any()
-        others = [
-            (other, found) for other in self.neighbours if not blank and (found := other.evidence(tile.padded, device))
-        ]
-        if blank:
-            correct = unchanged
-        elif isinstance(result := self.restorer.function(replace(patch, others=[found for _, found in others])), Haze):
-            saturated, black = patch.saturated(), patch.tensor(radiometry.black)
-            haze = result if saturated is None else result.clouded(saturated)
-            correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
-            if self.options.fill and (fill := self._fill(haze, others, tile, device)):
-                haze, correct = replace(haze, filled=fill[2]), partial(_blended, correct, fill, patch, tile.inner)
-        else:
-            correct = towards(result, strength, *patch.scaling())
-            haze = self.haze_estimator and self.haze_estimator.function(patch)
+        header = self.scene.header
+        patch = Patch.of(block, self.scene.radiometry, device, self.guides, self.options.radar)
+        is_blank = block.valid is not None and not block.valid.any()
+        correct, haze = (unchanged, None) if is_blank else self._correction(patch, tile, device)
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)
         return Restored(tile, block, patch, values, haze)
+
+    def _correction(self, patch: Patch, tile: Tile, device: torch.device) -> tuple[Correction, Haze | None]:
+        """What to do to the stored values, and the haze for the layers and the report."""
+        strength = self.options.strength
+        others = [(other, found) for other in self.neighbours if (found := other.evidence(tile.padded, device))]
+        result = _estimate(self.restorer, replace(patch, others=[found for _, found in others]))
+        if not isinstance(result, Haze):
+            haze = _estimate(self.haze_estimator, patch) if self.haze_estimator else None
+            assert not isinstance(haze, Tensor)
+            return towards(result, strength, *patch.scaling()), haze
+        scaled = result if strength == 1 else result.scaled(strength)
+        correct = scaled.inversion(*patch.scaling(), patch.tensor(self.scene.radiometry.black))
+        if self.options.fill and (fill := self._fill(result, others, tile, device)):
+            return partial(_blended, correct, fill, patch, tile.inner), replace(result, filled=fill[2])
+        return correct, result
 
     def _fill(self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device) -> Any:
         sources = []
@@ -214,12 +215,20 @@ def with_provenance(
     return kept | {name: value for name, value in ours.items() if value}
 
 
+def _estimate(restorer: Restorer, patch: Patch) -> Haze | Tensor:
+    """The method's result. Saturated cloud is kept from methods as a blemish, so it is marked here."""
+    result = restorer.function(patch)
+    if isinstance(result, Haze) and (saturated := patch.saturated()) is not None:
+        return result.clouded(saturated)
+    return result
+
+
 def _pixels(scene: Scene, window: Window, device: torch.device) -> Tensor:
     return to_device(scene.image(window), device)
 
 
 def _blended(
-    correct: Callable[[Tensor, Window], Tensor],
+    correct: Correction,
     fill: tuple[Tensor, ...],
     patch: Patch,
     inner: Window,

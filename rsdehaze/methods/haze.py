@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.ops.cells import Spread
-from rsdehaze.ops.encode import unchanged
+from rsdehaze.ops.encode import Correction, unchanged
 from rsdehaze.scene.validity import CLOUD, CORRECTED, FILLED, SHADOW
 from tiling.grid import Window
 
@@ -87,7 +87,7 @@ class Haze:
         spared = cloud if self.spared is None else self.spared.maximum(cloud)
         return replace(self, opacity=self.opacity.maximum(cloud), weight=self.weight.maximum(cloud), spared=spared)
 
-    def inversion(self, scale: Tensor, offset: Tensor, black: Tensor) -> Callable[[Tensor, Window], Tensor]:
+    def inversion(self, scale: Tensor, offset: Tensor, black: Tensor) -> Correction:
         """J = (I - L) / t as a function of stored values, which it changes in place, and of their window.
 
         `black` is what the darkest possible ground would measure, in working units.

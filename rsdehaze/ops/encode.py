@@ -9,6 +9,10 @@ from torch import Tensor
 from rsdehaze.ops.cells import floats, runs, strips
 from tiling.grid import Window
 
+MAX_FLOAT32 = torch.finfo(torch.float32).max
+Correction = Callable[[Tensor, Window], Tensor]
+"""From the stored values of a strip as floats, and its window, to the corrected ones."""
+
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     """Values cross in their stored type, unless float32 cannot hold it; `to_stored` gives the lost digits back."""
@@ -36,7 +40,7 @@ def rewrite(
     valid: Tensor | None,
     window: Window,
     bands: Sequence[int],
-    correct: Callable[[Tensor, Window], Tensor],
+    correct: Correction,
     dtype: np.dtype,
     nodata: float | None,
 ) -> Tensor:
@@ -49,8 +53,9 @@ def rewrite(
         return result.copy_(values[:, *window.slices])
     for band in set(range(len(values))) - set(bands):
         result[band] = values[band][window.slices]
-    limits = limits_of(dtype, nodata)
-    can_hit_nodata = nodata is not None and nodata == nodata and (limits is None or limits[0] <= nodata <= limits[1])
+    limits = _limits(dtype, nodata)
+    low, high = limits or (-MAX_FLOAT32, MAX_FLOAT32)
+    can_hit_nodata = nodata is not None and low <= nodata <= high
     for strip in strips(len(bands), window, values.device):
         source = values[:, *strip.slices]
         corrected = correct(floats(source, bands), strip)
@@ -71,12 +76,12 @@ def rewrite(
 
 
 def unchanged(stored: Tensor, _strip: Window, /) -> Tensor:
-    """The `correct` for `rewrite` that makes it a plain copy."""
+    """The `Correction` that makes `rewrite` a plain copy."""
     return stored
 
 
-def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:
-    """The `correct` for `rewrite` that moves pixels towards an image in working units."""
+def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Correction:
+    """The `Correction` that moves pixels towards an image in working units."""
 
     def correct(stored: Tensor, strip: Window) -> Tensor:
         # As a change in working units, so that a pixel the method left alone comes back to the bit.
@@ -86,7 +91,7 @@ def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Ca
     return correct
 
 
-def limits_of(dtype: np.dtype, nodata: float | None) -> tuple[float, float] | None:
+def _limits(dtype: np.dtype, nodata: float | None) -> tuple[float, float] | None:
     """The range of an integer type, less a nodata value at either end."""
     if dtype.kind == "f":
         return None

@@ -39,6 +39,19 @@ def test_metadata_survives_but_stale_statistics_do_not(tmp_path):
         assert new.tags()["RSDEHAZE_VERSION"] == rsdehaze.__version__ and "window" in new.tags()["RSDEHAZE_PARAMETERS"]
 
 
+@pytest.mark.parametrize("method", ["physnet", "dcp", "dos"])
+def test_the_lowest_float64_as_nodata_survives(tmp_path, method):
+    """It is the default of ArcGIS and R, and lies beyond float32."""
+    results = []
+    for nodata in (np.finfo("float64").min, -9999):
+        values = hazy().astype("float64")
+        values[:, :20] = nodata
+        result = run(write(tmp_path / f"{nodata:g}.tif", values, nodata=nodata), method)
+        assert (result[:, :20] == nodata).all()
+        results.append(result[:, 20:])
+    assert np.array_equal(*results)
+
+
 def test_ground_control_points_survive(tmp_path):
     points = [
         GroundControlPoint(row, column, 10 + column / 1e3, 50 - row / 1e3) for row in (0, 200) for column in (0, 264)

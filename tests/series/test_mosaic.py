@@ -75,6 +75,38 @@ def test_cloud_gives_way_clear_wins_over_corrected_and_the_side_layer_says_which
     assert difference(alone[:, hidden], cloudy[:, hidden]) <= 1
 
 
+def test_saturated_cloud_gives_way_or_else_is_marked(tmp_path):
+    cloudy, patch = clear(SHAPE), np.s_[61:109, 99:150]
+    cloudy[:, *patch] = np.array([16000, 15000, 14500, 13000])[:, None, None]
+    sources = [write(tmp_path / "a.tif", cloudy), write(tmp_path / "b.tif", clear(SHAPE) + 5)]
+    rsdehaze.mosaic(sources, tmp_path / "out.tif", level="sr")
+    assert psnr(read(tmp_path / "out.tif"), clear(SHAPE)) > 50
+    rsdehaze.mosaic(sources[0], tmp_path / "alone.tif", level="sr")
+    assert (read(tmp_path / "alone.source.tif")[1, 64:104, 104:144] == 2).all()
+
+
+def test_a_quality_band_is_not_interpolated_into_flags_that_exclude(tmp_path):
+    land, water = 21824, 21952
+    quality = np.where((np.indices((1, 200, 264)) // 10).sum(0) % 2, land, water).astype("uint16")
+    stack, names = np.concatenate([clear(), quality]), (*NAMES, "QA_PIXEL")
+    first = write(tmp_path / "a.tif", stack[:, :64, :64], names)
+    second = write(tmp_path / "b.tif", stack, names, transform=moved(0.37, 0.29))
+    rsdehaze.mosaic([first, second], tmp_path / "out.tif", level="sr")
+    assert read(tmp_path / "out.tif")[:, 2:-2, 2:-2].all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata"), [("int32", 2**31 - 1), ("float64", -9999.9), ("float64", np.finfo("float64").min)]
+)
+def test_gaps_get_a_nodata_value_that_float32_cannot_hold(tmp_path, dtype, nodata):
+    values = clear((64, 64)).astype(dtype)
+    first = write(tmp_path / "a.tif", values, nodata=nodata)
+    second = write(tmp_path / "b.tif", values, nodata=nodata, transform=moved(64, 64))
+    rsdehaze.mosaic([first, second], tmp_path / "out.tif", level="sr")
+    result = read(tmp_path / "out.tif")
+    assert (result[:, :64, 64:] == nodata).all() and psnr(result[:, :64, :64], values) > 45
+
+
 def test_gaps_are_nodata_other_scales_are_converted_and_other_levels_refused(tmp_path):
     first = write(tmp_path / "a.tif", clear()[:, :100, :100])
     second = write(
