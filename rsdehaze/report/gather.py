@@ -57,12 +57,13 @@ class Recorder:
     @classmethod
     def of(cls, fitted: Fitted, region: Window, reference: Scene | None, pictures: bool) -> Recorder:
         bands = fitted.scene.bands
+        guides = [*fitted.guides, *(neighbour.fitted.scene for neighbour in fitted.neighbours)]
         return cls(
             [bands.bands[index].name for index in bands.having("spectral")],
             Lattice(region, lattice_step(region, CHANGE_PIXELS)),
             reference,
             Sketcher.of(fitted.scene.radiometry, region) if pictures else None,
-            circular=any(_files(guide) & _files(reference) for guide in fitted.guides if reference),
+            circular=any(_files(guide) & _files(reference) for guide in guides if reference),
             estimator="dcp" if fitted.haze_estimator else fitted.method.name,
         )
 

@@ -49,3 +49,9 @@ def test_one_product_named_in_two_ways_is_circular(tmp_path):
     product = landsat(tmp_path)
     options = {"guide": product, "reference": next(product.glob("*MTL.txt"))}
     assert rsdehaze.dehaze_file(product, tmp_path / "out.tif", "match", **options)["metrics"]["kind"] == "circular"
+
+
+def test_another_date_that_is_also_the_reference_is_circular(hazy_file, tmp_path):
+    other = write(tmp_path / "other.tif", clear())
+    report = rsdehaze.dehaze_file(hazy_file, tmp_path / "out.tif", guide=other, reference=other, level="sr")
+    assert report["settings"]["other_dates"] and report["metrics"]["kind"] == "circular"
