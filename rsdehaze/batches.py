@@ -1,7 +1,5 @@
-"""Many scenes in one process, with a record of each output so that a rerun knows what is finished."""
+"""`batch`: many scenes in one process, with a summary of what became of each."""
 
-import hashlib
-import json
 import os
 import tempfile
 import unicodedata
@@ -19,7 +17,7 @@ from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.opening import open_file
 from rsdehaze.io.products.find import is_mask_only, list_scenes, scene_name
 from rsdehaze.io.regrid import overlaps
-from rsdehaze.io.staging import PICTURE_DRIVERS, beside, geotiff_path, sidecars, staged
+from rsdehaze.io.staging import PICTURE_DRIVERS, geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table
 from rsdehaze.keywords import public
 from rsdehaze.options import (
@@ -34,9 +32,9 @@ from rsdehaze.options import (
     Settings,
     WriteOptions,
     checked,
-    identity,
 )
 from rsdehaze.report.document import Report
+from rsdehaze.resume import ResumeRecord, files_fingerprint, fingerprint
 from rsdehaze.run import run_file
 from rsdehaze.scene.header import Header
 from rsdehaze.series.dates import DEFAULT_NEIGHBOURS, dated
@@ -45,103 +43,6 @@ from rsdehaze.version import __version__
 
 if TYPE_CHECKING:
     from rsdehaze.series.guides import GuideCache
-
-FORMAT_VERSION = 3
-FOLDER = ".rsdehaze"
-FILE_SETTINGS = {"weights", "model", "guide", "reference", "mask", "aoi"}
-
-
-@dataclass(frozen=True)
-class ResumeRecord:
-    """What a batch remembers of a finished output."""
-
-    fingerprint: str
-    size: int
-    modified_ns: int
-    sha256: str
-    side_files: list[str]
-    figures: dict[str, Any]
-    format_version: int = FORMAT_VERSION
-    version: str = "0.1.0"
-    """The release that made the output. Only 0.1.0 wrote format 1, which does not say."""
-    neighbours: list[str] | None = None
-    """The other scenes of a series that guided it. Formats 1 and 2 do not say."""
-
-    @classmethod
-    def load(cls, target: Path) -> ResumeRecord | None:
-        """None if there is none, or the file at `target` is no longer the one that it was written for."""
-        try:
-            record, status = cls(**json.loads(_path(target).read_bytes())), target.stat()
-            same = status.st_size == record.size and (
-                status.st_mtime_ns == record.modified_ns or _digest(target) == record.sha256
-            )
-        except OSError, ValueError, TypeError:
-            return None
-        return record if same and record.format_version <= FORMAT_VERSION else None
-
-    @classmethod
-    def write(cls, target: Path, fingerprint: str, neighbours: list[str], draft: Path, report: Report) -> None:
-        """Before `draft` moves to `target`, so that no stop can leave an output without its record."""
-        try:
-            status, path = draft.stat(), _path(target)
-            side_files = [file.name for file in sidecars(draft) if file.exists()]
-            record = cls(
-                fingerprint,
-                status.st_size,
-                status.st_mtime_ns,
-                _digest(draft),
-                side_files,
-                _figures(report),
-                version=__version__,
-                neighbours=neighbours,
-            )
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(json.dumps(asdict(record)), "utf-8")  # one cut short reads as none
-        except OSError as error:
-            raise TargetError(f"cannot record that {target} is finished: {error.strerror}") from error
-
-    def complete(self, target: Path) -> bool:
-        return all(target.with_name(name).exists() for name in self.side_files)
-
-
-def fingerprint(
-    source: str, read: ReadOptions, how: MethodOptions, write: WriteOptions, series: bool, version: str
-) -> str:
-    """Changes with the version, the settings, and the path, size or time of any file that is read."""
-    with open_file(source, read) as scene:
-        # These appear when a GIS merely looks at a file. What an .aux.xml says of the bands counts through `said`.
-        files = [file for file in scene.header.files if not file.endswith((".ovr", ".aux.xml"))]
-        header = scene.header
-        said = [header.nodata, header.grid.transform, [(b.description, b.scale, b.offset) for b in header.bands]]
-    settings = {
-        **vars(read),
-        **vars(how),
-        **vars(write),
-        "guide": how.guide[0] if len(how.guide) == 1 else how.guide or None,
-    }
-    del settings["overwrite"]
-    # Options that came later count only when they are used, so that earlier records still match.
-    later = {"neighbours": settings.pop("neighbours"), "fill": settings.pop("fill") or None, "series": series or None}
-    later["radar"] = identity(settings.pop("radar"))
-    settings |= {name: value for name, value in later.items() if value is not None}
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            settings[name] = sorted(f"{key}={item}" for key, item in value.items())
-        elif name in FILE_SETTINGS:
-            settings[name] = identity(value)
-    inputs = [stamp for file in files if os.path.exists(file) for stamp in identity(file)]  # noqa: PTH110
-    facts = [version, os.path.realpath(source) if os.path.exists(source) else source, inputs, said, settings]  # noqa: PTH110
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _path(target: Path) -> Path:
-    return target.parent / FOLDER / beside(target, ".json").name
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
 
 SUMMARY = "summary.csv"
 
@@ -286,11 +187,16 @@ class _Series:
         overlapping = (other for other in others if _overlap(self._headers[other], header))
         return list(islice(overlapping, DEFAULT_NEIGHBOURS if self._how.neighbours is None else self._how.neighbours))
 
+    def fingerprint(self, neighbours: list[str]) -> str:
+        return files_fingerprint(self._headers[neighbour] for neighbour in neighbours)
+
     def has_new(self, neighbours: list[str], record: ResumeRecord) -> bool:
-        """Whether a finished output would gain a date. One whose guides have left the batch could only lose."""
+        """Whether a finished output would get a date that is new, or whose files have been replaced."""
         if record.neighbours is None or not self._names.issuperset(record.neighbours):
-            return False
-        return not set(map(_lasting_name, neighbours)).issubset(record.neighbours)
+            return False  # without a date that guided it, it could only get worse
+        if not set(map(_lasting_name, neighbours)).issubset(record.neighbours):
+            return True
+        return record.neighbours_fingerprint not in (None, self.fingerprint(neighbours))
 
     def guided(self, source: str, neighbours: list[str]) -> MethodOptions:
         """The options for one scene, with its neighbours as guides."""
@@ -359,11 +265,22 @@ def _attempt(
                 )
             if series and series.has_new(neighbours, record):
                 message = "made again with a new date"
-            elif record.complete(target):
+            elif record.has_side_files(target):
                 message = "already finished" + f" by rsdehaze {record.version}" * (record.version != __version__)
                 return Outcome(shown, str(target), "skipped", message, **record.figures)
             write = replace(write, overwrite=True)  # for the new date, or for a side file that was lost
-        finish = partial(ResumeRecord.write, target, wanted(__version__), list(map(_lasting_name, neighbours)))
+        record_output = partial(
+            ResumeRecord.write,
+            target,
+            version=__version__,
+            fingerprint=wanted(__version__),
+            neighbours=list(map(_lasting_name, neighbours)),
+            neighbours_fingerprint=series.fingerprint(neighbours) if series else None,
+        )
+
+        def finish(draft: Path, report: Report) -> None:
+            record_output(draft, figures=_figures(report))
+
         how, cache = (series.guided(scene, neighbours), series.cache) if series else (how, None)
         report = run_file(scene, target, read, how, write, compute, None, finish, cache)
         return Outcome(shown, str(target), "done", message, **_figures(report))

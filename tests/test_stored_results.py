@@ -7,7 +7,7 @@ import torch
 
 import rsdehaze
 from rsdehaze.networks.weights import Weights
-from tests.support import NAMES, SHARED, difference, hazy, needs_shared
+from tests.support import NAMES, SHARED, difference, hazy, needs_shared, write
 
 RELEASED = SHARED / "data" / "released"
 # What rsdehaze 0.1.0 made of `hazy()` with the released weights, at every 90th row and 120th column.
@@ -49,7 +49,17 @@ def test_a_batch_record_of_format_1_still_marks_its_output_as_finished(hazy_file
         rsdehaze.batch(hazy_file, tmp_path / "out")
     (path,) = (tmp_path / "out" / ".rsdehaze").glob("*.json")
     record = json.loads(path.read_text()) | {"format_version": 1}
-    del record["version"], record["neighbours"]
+    del record["version"], record["neighbours"], record["neighbours_fingerprint"]
     path.write_text(json.dumps(record))
     (outcome,) = rsdehaze.batch(hazy_file, tmp_path / "out")
     assert outcome.status == "skipped" and "0.1.0" in outcome.message
+
+
+def test_a_series_with_records_of_format_3_is_still_finished(tmp_path):
+    sources = [write(tmp_path / f"2024050{day}.tif", hazy((64, 64))) for day in (1, 6)]
+    rsdehaze.batch(sources, tmp_path / "out", series=True)
+    for path in (tmp_path / "out" / ".rsdehaze").glob("*.json"):
+        record = json.loads(path.read_text()) | {"format_version": 3}
+        del record["neighbours_fingerprint"]
+        path.write_text(json.dumps(record))
+    assert [one.status for one in rsdehaze.batch(sources, tmp_path / "out", series=True)] == ["skipped"] * 2

@@ -194,6 +194,19 @@ def test_a_new_date_remakes_the_outputs_that_it_would_guide_and_no_others(dates,
     assert (tmp_path / "out" / dates[3].name).read_text() == "edited"
 
 
+def test_a_date_that_was_replaced_remakes_the_outputs_that_it_guided(dates, tmp_path):
+    def statuses():
+        return [one.status for one in rsdehaze.batch(dates, tmp_path / "out", series=True, neighbours=1)]
+
+    statuses()
+    dates[0].with_name(f"{dates[0].name}.aux.xml").write_text("<PAMDataset/>")
+    assert statuses() == ["skipped"] * 4
+    write(dates[0], ground(4))
+    (tmp_path / "out" / dates[0].name).unlink()
+    assert statuses() == ["done", "done", "skipped", "skipped"]
+    assert statuses() == ["skipped"] * 4
+
+
 def test_a_scene_without_a_date_is_named_and_the_others_go_on(dates, tmp_path):
     write(dates[0].with_name("undated.tif"), ground())
     outcomes = rsdehaze.batch(dates[0].parent, tmp_path / "out", series=True)
