@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rsdehaze.io.opening import open_file
-from rsdehaze.io.products.find import scenes_among
+from rsdehaze.io.products.listing import scenes_among
 from rsdehaze.io.staging import output_path
 from rsdehaze.keywords import public
 from rsdehaze.options import (

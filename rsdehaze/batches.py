@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rsdehaze.errors import OptionError, RsdehazeError, SourceError, TargetError
 from rsdehaze.io.gdal import without_secrets
 from rsdehaze.io.opening import open_file
-from rsdehaze.io.products.find import is_mask_only, list_scenes, scene_name
+from rsdehaze.io.products.listing import is_mask_only, list_scenes, scene_name
 from rsdehaze.io.regrid import overlaps
 from rsdehaze.io.staging import PICTURE_DRIVERS, geotiff_path, sidecars, staged
 from rsdehaze.io.tables import write_table

@@ -12,7 +12,7 @@ import torch
 from rsdehaze.io.gdal import SIDE_TAG
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.opening import open_file
-from rsdehaze.io.products.find import scenes_among
+from rsdehaze.io.products.listing import scenes_among
 from rsdehaze.io.regrid import common_grid, overlaps, scene_on_grid
 from rsdehaze.io.staging import beside, geotiff_path, staged
 from rsdehaze.keywords import public

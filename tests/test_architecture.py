@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[1]
 PARTS = [
     "tiling", "version", "errors", "stopping", "options", "keywords", "scheduler", "ops", "scene", "io", "networks",
     "methods.haze", "methods.base", "series", "methods", "series.guides", "series.mosaic", "simulation",
-    "evaluation.metrics", "report", "sinks", "run", "mosaics", "rendering", "arrays", "api", "resume", "batches",
-    "evaluation", "training", "demo_series", "demo", "xarray", "cli",
+    "evaluation.metrics", "report", "sinks", "run", "mosaics", "rendering", "array_graph", "arrays", "api",
+    "resume", "batches", "evaluation", "training", "demo_series", "demo", "xarray", "cli",
 ]  # fmt: skip
 FORBIDDEN = {"tiling": {"torch", "rasterio"}, "scene": {"torch", "ops"}, "io": {"torch", "ops"}, "ops": {"rasterio"}}
 SOURCES = {

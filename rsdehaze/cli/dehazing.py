@@ -8,7 +8,11 @@ import click
 
 import rsdehaze
 from rsdehaze.cli import options
-from rsdehaze.cli.process import Command, scene_text, table, working
+from rsdehaze.cli.process import Command, working
+from rsdehaze.cli.text import scene_text, table
+
+if TYPE_CHECKING:
+    from rsdehaze.batches import Outcome
 
 
 @click.command(cls=Command)
@@ -32,10 +36,6 @@ def run(source: str, target: str, quiet: bool, verbose: bool, **given: Any) -> N
         click.echo(scene_text(report["scene"]))
     if not quiet:
         click.echo(report.summary())
-
-
-if TYPE_CHECKING:
-    from rsdehaze.batches import Outcome
 
 
 @click.command(cls=Command)

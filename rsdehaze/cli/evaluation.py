@@ -8,7 +8,8 @@ import click
 
 import rsdehaze
 from rsdehaze.cli import options
-from rsdehaze.cli.process import Command, table, working
+from rsdehaze.cli.process import Command, working
+from rsdehaze.cli.text import table
 from rsdehaze.evaluation.metrics.names import METRICS, PERCEPTUAL, SCORES
 
 BAND_COLUMNS = ("name", "rmse", "bias", "slope", "intercept", "r2")

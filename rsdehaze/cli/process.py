@@ -6,7 +6,7 @@ import logging
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from tiling.schedule import default_workers
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 # Whole tiles are larger than the second, and would leave holes in the heap.
-KEPT_FREE_BYTES, LARGEST_KEPT_BYTES = 2**28, 24 * 2**20
+KEPT_FREE_BYTES, MAX_KEPT_BLOCK_BYTES = 2**28, 24 * 2**20
 
 
 class Command(click.Command):
@@ -70,7 +70,7 @@ def _tune_glibc() -> None:
     # Freed memory is kept in up to eight heaps per core, which a decoder's own threads would all fill.
     mallopt(M_ARENA_MAX, max(1, default_workers() // 2))
     # Each tile reuses the memory of the last, which the kernel would otherwise take back and clear again.
-    mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BYTES)
+    mallopt(M_MMAP_THRESHOLD, MAX_KEPT_BLOCK_BYTES)
     mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES)
 
 
@@ -118,27 +118,3 @@ def working(label: str, quiet: bool, verbose: bool = False) -> Iterator[Callable
                 bar.update(task, completed=done, total=total)
 
         yield advance
-
-
-def table(rows: Sequence[Sequence[Any]]) -> str:
-    cells = [
-        ["-" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
-
-
-def scene_text(scene: Mapping[str, Any]) -> str:
-    size = f", {scene['pixel_size_m']:.3g} m pixels" if scene["pixel_size_m"] else ""
-    columns = ("name", "role", "wavelength_um", "scale", "offset", "found_from")
-    bands = [[index, *(band[key] for key in columns)] for index, band in enumerate(scene["bands"], 1)]
-    return "\n".join(
-        [
-            f"Size:    {scene['width']} x {scene['height']}, {scene['dtype']}, nodata {scene['nodata']}",
-            f"CRS:     {scene['crs'] or 'none'}{size}",
-            f"Level:   {scene['level']}{'' if scene['level_certain'] else ' (estimated)'}, from {scene['level_from']}",
-            f"Scaling: from {scene['scaling_from']}",
-            table([["#", *(column.replace("_", " ") for column in columns)], *bands]),
-        ]
-    )

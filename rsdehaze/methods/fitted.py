@@ -14,10 +14,11 @@ from torch import Tensor
 
 from rsdehaze.errors import SourceError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.fine_pixels import smooth_by_metres
 from rsdehaze.methods.haze import Haze
 from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
-from rsdehaze.ops.cells import CELL, quantiles
+from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.device import tile_settings
 from rsdehaze.ops.encode import Correction, rewrite, to_device, to_stored, towards, unchanged
 from rsdehaze.options import MethodOptions
@@ -31,10 +32,6 @@ from rsdehaze.version import __version__
 from tiling.grid import Tile, Window
 
 log = logging.getLogger(__name__)
-
-# Below the first pixel size a window is smaller than a building; from the second it spans a street block.
-PIXEL_SIZE_RANGE_M = (0.15, 1.5)
-SCENE_QUANTILE = 0.2
 
 
 @dataclass(frozen=True)
@@ -239,32 +236,3 @@ def _blended(
     image, share = (part[:, *strip.relative_to(inner).slices] for part in fill[:2])
     scale, offset = patch.scaling()
     return correct(stored, strip).lerp_((image - offset) / scale, share)
-
-
-def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:
-    """Hold local haze down to what most of the scene shows, the more so the finer its pixels.
-
-    Haze is smooth over metres, not pixels: in very fine imagery one white roof fills a method's whole view.
-    """
-    size, (finest, coarsest) = survey.header.grid.pixel_size_m, PIXEL_SIZE_RANGE_M
-    if size is None or size >= coarsest:
-        return restorer
-
-    def measured(patch: Patch) -> Tensor:
-        haze = restorer.function(patch)
-        assert isinstance(haze, Haze)
-        return torch.cat([haze.amount, haze.weight])
-
-    amount, weight = survey.gather(measured)
-    usual = float(quantiles(amount, weight > 0, (SCENE_QUANTILE,)))
-    trust = max(0.0, (size - finest) / (coarsest - finest))
-    return replace(restorer, function=partial(_limited, restorer.function, usual, trust))
-
-
-def _limited(estimate: Callable[[Patch], Haze | Tensor], usual: float, trust: float, patch: Patch) -> Haze:
-    haze = estimate(patch)
-    assert isinstance(haze, Haze)
-    amount = haze.amount.clamp_min(1e-6)
-    allowed = torch.minimum(amount, 1.5 * usual + trust * amount)
-    # Scaling acts on the gain, 1 / t - 1.
-    return replace(haze.scaled(allowed * (1 - amount) / (amount * (1 - allowed))), opacity=haze.opacity * trust**0.25)

@@ -11,27 +11,24 @@ from markupsafe import Markup
 
 from rsdehaze.report import charts
 from rsdehaze.report.findings import UNITS, Data, against_reference, findings, percent
-from rsdehaze.report.preview import (
+from rsdehaze.report.images import (
     ANGLE_RAMP,
     HAZE_RAMP,
     MARKS,
     UNCERTAINTY_RAMP,
     Map,
-    Preview,
-    Stretch,
-    colour_bands,
-    coloured,
-    exact,
-    photo,
+    jpeg_uri,
+    lossless_uri,
+    map_uri,
     ramp_top,
-    spectral_bands,
 )
+from rsdehaze.report.preview import Preview, Stretch, colour_bands, spectral_bands
 from tiling.grid import Shape, Window
 
 # A longer, thinner picture is stretched to this ratio, or it could not be seen.
 MAX_ASPECT = 5
 # Up to this many pixels a preview is shown much enlarged, so it is kept lossless.
-EXACT_PIXELS = 160**2
+MAX_LOSSLESS_PIXELS = 160**2
 LEVEL_NAMES = {
     "toa": "top-of-atmosphere reflectance",
     "sr": "surface reflectance",
@@ -174,7 +171,7 @@ def _shown(data: Data, preview: Preview, other: str) -> dict[str, Any]:
     scene = data["scene"]
     spectral = [band for band in scene["bands"] if band["role"] == "spectral"]
     stretch, region = Stretch.fit(preview, scene), preview.region or Window.whole(preview.amount.shape)
-    encode = exact if preview.amount.size <= EXACT_PIXELS else photo
+    encode = lossless_uri if preview.amount.size <= MAX_LOSSLESS_PIXELS else jpeg_uri
     names = [spectral[band]["name"] for band in dict.fromkeys(colour_bands(scene))]
     rows, columns = region.shape
     caption = f"One stretch for both, of {'the bands' if len(names) == 3 else 'the band'} {', '.join(names)}."
@@ -214,7 +211,7 @@ def _detail(preview: Preview, stretch: Stretch, region: Window) -> dict[str, Any
     same = np.array_equal(detail.before, detail.after, equal_nan=True)
     return {
         "images": {
-            label: exact(stretch.colours(image))
+            label: lossless_uri(stretch.colours(image))
             for label, image in (("Before", detail.before), ("After", detail.after))
         },
         "aspect": _aspect(window.shape),
@@ -232,12 +229,12 @@ def _haze_maps(data: Data, preview: Preview) -> list[Map]:
         caption = "1 \N{MINUS SIGN} transmission, in the band that haze affects most."
         caption += "".join(f" {words}." for kind, (_, words) in MARKS.items() if (preview.classes == kind).any())
         caption += f" Estimated by {estimator}, since {method} maps none." * (estimator not in (method, None))
-        uri = coloured(preview.amount, HAZE_RAMP, top, preview.classes)
+        uri = map_uri(preview.amount, HAZE_RAMP, top, preview.classes)
         amount = Map("Haze", caption, uri, HAZE_RAMP, f"{top:g}")
     if np.isfinite(preview.uncertainty).any():
         top = ramp_top(preview.uncertainty, 1e-3)
         caption = f"The error that the method expects of itself ({UNITS[data['scene']['level']]})."
-        uri = coloured(preview.uncertainty, UNCERTAINTY_RAMP, top)
+        uri = map_uri(preview.uncertainty, UNCERTAINTY_RAMP, top)
         uncertainty = Map("Uncertainty", caption, uri, UNCERTAINTY_RAMP, f"{top:g}")
     return [amount, uncertainty]
 
@@ -255,6 +252,6 @@ def _angle_maps(preview: Preview, other: str, bands: int) -> list[Map]:
         ]
     top = ramp_top(preview.angles, 1)
     return [
-        Map(title, caption, coloured(angles, ANGLE_RAMP, top), ANGLE_RAMP, f"{top:g}°")
+        Map(title, caption, map_uri(angles, ANGLE_RAMP, top), ANGLE_RAMP, f"{top:g}°")
         for (title, caption), angles in zip(labels, preview.angles, strict=True)
     ]
