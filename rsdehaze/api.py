@@ -27,7 +27,7 @@ from rsdehaze.options import (
 )
 from rsdehaze.report.document import Report
 from rsdehaze.run import area_of_interest, run_file
-from rsdehaze.series.dates import announce, at_level, common_level, dated, require_comparable, vote
+from rsdehaze.series.dates import at_level, common_level, dated, require_comparable, vote, warn_of_advice
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -193,7 +193,7 @@ def open_series(
     scenes = sorted((at_level(scene, common) for scene in scenes), key=dated)
     for scene in scenes:
         require_comparable(scenes[0], scene)
-    announce(scenes)
+    warn_of_advice(scenes)
     area = area_of_interest(aoi, aoi_crs, scenes[0].header)
     token = tokenize(
         [identity((scene.name, *scene.header.files)) for scene in scenes], asdict(options), area, tile_size

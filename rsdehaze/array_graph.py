@@ -19,7 +19,7 @@ from rsdehaze.run import run_tile
 from rsdehaze.scene.header import default_tile_size
 from rsdehaze.scene.radiometry import stated_level
 from rsdehaze.scene.scene import Scene, sample_windows
-from rsdehaze.series.dates import Vote, announce, at_level, common_level, vote, why_not_comparable
+from rsdehaze.series.dates import Vote, at_level, common_level, vote, warn_of_advice, why_not_comparable
 from rsdehaze.series.guides import GuideCache, fit
 from rsdehaze.series.mosaic import HALO as MOSAIC_HALO
 from rsdehaze.series.mosaic import Composite
@@ -81,7 +81,7 @@ class ArrayGraph:
             date: graph.add("fit", partial(task, scene), self._fetched(date, windows), level, surveyed)
             for date, scene in scenes.items()
         }
-        ready = graph.add("advice", _announce, list(fitted.values()))
+        ready = graph.add("advice", _warn_of_advice, list(fitted.values()))
         self._read_anew(ready)
         return fitted, ready
 
@@ -184,8 +184,8 @@ def _evidence(device: str, window: Window, fitted: Fitted, fetched: Fetched, _re
     return device_queue.run(device, partial(_fitted_with(fitted, fetched).evidence, window))
 
 
-def _announce(dates: list[Fitted]) -> None:
-    announce([fitted.scene for fitted in dates])
+def _warn_of_advice(dates: list[Fitted]) -> None:
+    warn_of_advice([fitted.scene for fitted in dates])
 
 
 def _tile(

@@ -1,4 +1,4 @@
-"""`mosaic` and `composite`: the run that makes one image of many scenes."""
+"""`mosaic`: the run that makes one image of many scenes. `composite` shares its steps."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -89,12 +89,9 @@ def mosaic(
         cloud or shadow in every scene.
     """
     given = locals()
-    read, how, write = (
-        ReadOptions.among(given),
-        MethodOptions.among({**given, "method": "physnet"}),
-        WriteOptions.among(given),
-    )
-    compute, path = ComputeOptions.among(given), geotiff_path(target)
+    read, how = ReadOptions.among(given), MethodOptions.among({**given, "method": "physnet"})
+    write, compute = WriteOptions.among(given), ComputeOptions.among(given)
+    path = geotiff_path(target)
     threads = compute.workers or default_workers()
     with float32_maths, ExitStack() as stack:
         scenes = [stack.enter_context(open_file(source, read)) for source in scenes_among(sources, without=path)]
@@ -111,23 +108,24 @@ def mosaic(
         write_image = stack.enter_context(geotiff(draft, header, layout))
         side_layout = Layout.choose(side, layout.tile_size, {}, threads, write.cog)
         write_side = stack.enter_context(geotiff(beside(draft, SOURCE_SUFFIX), side, side_layout, categorical=True))
-        counts = np.zeros(len(scenes) + 2, int)
+        pixels, hidden = np.zeros(len(scenes) + 1, int), 0  # by each scene's number; 0 is no scene
 
         def consume(core: Window, result: tuple[np.ndarray, np.ndarray]) -> None:
+            nonlocal pixels, hidden
+            image, origin = result
             inside, place = area.inside(core) if area else None, core.relative_to(region)
-            image, origin = (
-                clipped(result[0], result[1][0] > 0, inside, header),
-                clipped(result[1], None, inside, side)[0],
-            )
-            write_image(place, *image)
+            write_image(place, *clipped(image, origin[0] > 0, inside, header))
+            origin, _ = clipped(origin, None, inside, side)
             write_side(place, origin, None)
-            counts[:-1] += np.bincount(origin[0].ravel(), minlength=len(scenes) + 1)
-            counts[-1] += (origin[1] >= CLOUD).sum()
+            numbers, classes = origin
+            pixels += np.bincount(numbers.ravel(), minlength=len(pixels))
+            hidden += int((classes >= CLOUD).sum())
 
         stream(task, list(split(region, (layout.tile_size,) * 2)), consume, threads, progress)
-    *shares, cloud = (counts[1:] / max(1, counts[1:-1].sum())).tolist()
+    total = max(1, int(pixels[1:].sum()))
+    shares = (pixels[1:] / total).tolist()
     used = [{"name": scene.name, "share": share} for scene, share in zip(scenes, shares, strict=True)]
-    return {"target": str(path), "sources": used, "cloud_fraction": cloud}
+    return {"target": str(path), "sources": used, "cloud_fraction": hidden / total}
 
 
 def add_scene(device: str, number: int, composite: Composite, first: Fitted, fitted: Fitted) -> Composite:
@@ -151,7 +149,7 @@ def stored(image: np.ndarray, scene: Scene, nodata: float | None) -> np.ndarray:
 
 
 def _fit_all(scenes: list[Scene], how: MethodOptions, workers: int | None) -> list[Fitted]:
-    """One sample is in memory at a time, so a scene whose level the others change is surveyed again."""
+    """Fit each scene. No sample is kept, so a scene whose level the others change is surveyed again."""
 
     def fit(scene: Scene) -> Fitted:
         with scene:
@@ -163,11 +161,11 @@ def _fit_all(scenes: list[Scene], how: MethodOptions, workers: int | None) -> li
 
 
 def _header(fits: list[Fitted], whole: Header) -> Header:
-    first, method = fits[0].scene, fits[0].method
+    """The mosaic's header: the first scene's spectral bands, on the grid of `whole`."""
+    first, method, how = fits[0].scene, fits[0].method, fits[0].options
     own = replace(first, assembled=True).output_header()
     bands = tuple(own.bands[index] for index in first.spectral)
-    level = first.radiometry.level if first.radiometry.level_certain else None
-    tags = with_provenance({}, method, fits[0].options, method.weights_identity(first.bands, fits[0].options), level)
+    tags = with_provenance({}, method, how, method.weights_identity(first.bands, how), first.radiometry.certain_level)
     nodata = own.nodata
     if nodata is None and own.dtype.itemsize > 1:  # 8 bits have no value to spare, and get a mask
         nodata = np.nan if own.dtype.kind == "f" else 0
@@ -188,6 +186,7 @@ def _source_header(header: Header, scenes: list[Scene]) -> Header:
 
 
 def _tile(fits: list[Fitted], header: Header, device: str, core: Window) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's stored values, and each pixel's scene and class."""
     window = Tile.around(core, header.shape, HALO, ALIGN).padded
     composite, here = Composite.empty(window, len(header.bands)), replace(header, grid=header.grid.crop(window))
     for number, fitted in enumerate(fits, 1):

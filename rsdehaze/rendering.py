@@ -13,15 +13,7 @@ from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.opening import open_beside, open_file
 from rsdehaze.io.staging import PICTURE_DRIVERS, output_path, staged
 from rsdehaze.keywords import public
-from rsdehaze.options import (
-    Bands,
-    Level,
-    Numbers,
-    PathOrUrl,
-    Progress,
-    ReadOptions,
-    checked,
-)
+from rsdehaze.options import Bands, Level, Numbers, PathOrUrl, Progress, ReadOptions, checked
 from rsdehaze.run import area_of_interest
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM
 from rsdehaze.scene.header import BandHeader, Header
@@ -76,11 +68,8 @@ def render(
     Returns:
         `black` and `white`: the stretch of red, green and blue, in reflectance where the scale is known.
     """
-    read, path, threads = (
-        ReadOptions.among(locals()),
-        output_path(target),
-        checked("workers", workers) or default_workers(),
-    )
+    read, path = ReadOptions.among(locals()), output_path(target)
+    threads, driver = checked("workers", workers) or default_workers(), PICTURE_DRIVERS.get(path.suffix.lower())
     others = [stretch_from] if isinstance(stretch_from, str | PathLike) else list(stretch_from)
     with (
         open_file(source, read) as scene,
@@ -94,19 +83,14 @@ def render(
                 opened, own = _in_colour(opened, threads)
                 samples += [values * opened.radiometry.in_units_of(scene.radiometry) for values in own]
         black, white = _stretch(np.hstack([np.empty((3, 0)), *samples]), scene.radiometry.level)
-        header = _header(
-            area.cropped(scene.header) if area else scene.header, PICTURE_DRIVERS.get(path.suffix.lower()) != "JPEG"
-        )
-        layout = Layout.for_path(path, header, 1024, {}, threads, cog=path.suffix.lower() not in PICTURE_DRIVERS)
+        header = _header(area.cropped(scene.header) if area else scene.header, transparent=driver != "JPEG")
+        layout = Layout.for_path(path, header, 1024, {}, threads, cog=driver is None)
         region = area.window if area else Window.whole(scene.grid.shape)
-        colours = partial(
-            _colours, scene, area, black, white, _curve(scene.radiometry.level == "display"), len(header.bands)
-        )
+        curve = _curve(is_picture=scene.radiometry.level == "display")
+        task = partial(_colours, scene, area, black, white, curve, len(header.bands))
         with geotiff(draft, header, layout) as write:
             cores = list(split(region, (layout.tile_size,) * 2))
-            stream(
-                colours, cores, lambda core, values: write(core.relative_to(region), values, None), threads, progress
-            )
+            stream(task, cores, lambda core, values: write(core.relative_to(region), values, None), threads, progress)
     return {"black": black.tolist(), "white": white.tolist()}
 
 
@@ -116,10 +100,8 @@ def _in_colour(scene: Scene, workers: int) -> tuple[Scene, list[np.ndarray]]:
     if positions is None:
         raise MethodError(f"{scene.name} is not known to have red, green and blue; name them with --bands or --sensor")
     scene, sample = scene.survey(workers)
-    bands, step = (
-        [scene.spectral[position] for position in positions],
-        1 + sum(block.window.area for block in sample) // SAMPLE_PIXELS,
-    )
+    bands = [scene.spectral[position] for position in positions]
+    step = 1 + sum(block.window.area for block in sample) // SAMPLE_PIXELS
     values = []
     for block in sample:
         image = scene.in_working_units(block, bands).reshape(3, -1)
@@ -137,8 +119,8 @@ def _stretch(values: np.ndarray, level: str) -> tuple[np.ndarray, np.ndarray]:
     black = np.zeros(3)
     if level == "toa":
         sky = (np.array(RGB_UM) / BLUE_UM) ** -RAYLEIGH_EXPONENT
-        most_blue = (0.9 * darkest / sky).min()
-        black = sky * np.clip(most_blue, CLEAREST_SKY_BLUE, MAX_SKY_BLUE)
+        max_blue = (0.9 * darkest / sky).min()
+        black = sky * np.clip(max_blue, CLEAREST_SKY_BLUE, MAX_SKY_BLUE)
     values = values - black[:, None]
     ground = values[:, values.min(0) < MAX_GROUND]
     ground = ground if ground.shape[1] > values.shape[1] / 10 else values
@@ -146,6 +128,7 @@ def _stretch(values: np.ndarray, level: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _curve(is_picture: bool) -> np.ndarray:
+    """The 8-bit value for each step of brightness, from black up to `CURVE_SPAN` times white."""
     light = np.linspace(0, CURVE_SPAN, CURVE_STEPS)
     if not is_picture:
         bent = SHOULDER + (1 - SHOULDER) * (light - SHOULDER) / (np.abs(light - SHOULDER) + 1 - SHOULDER) * 1.1
@@ -163,6 +146,7 @@ def _header(scene: Header, transparent: bool) -> Header:
 def _colours(
     scene: Scene, area: Any, black: np.ndarray, white: np.ndarray, curve: np.ndarray, planes: int, window: Window
 ) -> np.ndarray:
+    """A window of the picture. Saturated pixels are invalid as measurements, but are shown."""
     block = scene.read(window)
     image, shown = scene.in_working_units(block, scene.spectral), np.ones(window.shape, bool)
     if block.valid is not None:
@@ -170,14 +154,11 @@ def _colours(
         shown = block.valid[scene.spectral].any(0) | find_saturated(block, is_white, scene.header.nodata, scene.bands)
     if area and (inside := area.inside(window)) is not None:
         shown &= inside
-    image -= black.astype("float32")[:, None, None]
-    image *= ((CURVE_STEPS - 1) / CURVE_SPAN / (white - black)).astype("float32")[:, None, None]
+    with np.errstate(over="ignore", invalid="ignore"):  # nodata may be huge, or NaN
+        image -= black.astype("float32")[:, None, None]
+        image *= ((CURVE_STEPS - 1) / CURVE_SPAN / (white - black)).astype("float32")[:, None, None]
+        steps = (image.clip(0, CURVE_STEPS, out=image) + 0.5).astype("int32")
     result = np.full((planes, *window.shape), 255, "uint8")
-    with np.errstate(invalid="ignore"):
-        np.copyto(
-            result[:3],
-            curve.take((image.clip(0, CURVE_STEPS, out=image) + 0.5).astype("int32"), mode="clip"),
-            where=shown,
-        )
+    np.copyto(result[:3], curve.take(steps, mode="clip"), where=shown)
     result[3:, ~shown] = 0
     return result

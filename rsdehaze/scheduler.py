@@ -17,7 +17,7 @@ CONNECT_TIMEOUT_S = 5
 
 @dataclass(frozen=True)
 class Scheduler:
-    """`stream(function, items, consume, progress=...)`. `address` is None for local threads."""
+    """Runs tiles by `stream(function, items, consume, progress=...)`. `address` is None for local threads."""
 
     stream: Callable[..., None]
     threads: int
@@ -26,6 +26,7 @@ class Scheduler:
 
 @contextmanager
 def connect(options: ComputeOptions) -> Iterator[Scheduler]:
+    """The cluster that `--scheduler` names, else the caller's dask Client, else threads here."""
     threads = options.workers or default_workers()
     client = active_client() if options.scheduler is None else _connect(options.scheduler)
     if client is None:

@@ -26,11 +26,11 @@ def stream_on[Item, Result](
     consume: Callable[[Item, Result], None],
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Raises TimeoutError if the cluster has no worker for PATIENCE_S."""
+    """As `schedule.stream`, on the cluster of `client`. Raises TimeoutError if it has no worker for PATIENCE_S."""
     from distributed import wait
 
     # As a task, not as scattered data, so that the scheduler can make it again if its worker dies.
-    shared = client.submit(_first, _Opaque(function), key=f"function-{uuid4().hex}")
+    shared = client.submit(_identity, _Opaque(function), key=f"function-{uuid4().hex}")
     waiting, running, done = iter(items), dict[Any, Item](), 0
     try:
         while done < len(items):
@@ -60,7 +60,7 @@ class _Opaque:
         self.value = value
 
 
-def _first(box: _Opaque) -> _Opaque:
+def _identity(box: _Opaque) -> _Opaque:
     return box
 
 

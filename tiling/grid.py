@@ -1,6 +1,6 @@
 """Windows, grids of tiles with halos, and bounded samples of a scene."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -108,6 +108,11 @@ def lattices(shape: Shape, size: int, count: int) -> Iterator[list[Window]]:
             return
         seen.update(windows)
         count *= 2
+
+
+def thinning_step(windows: Iterable[Window], pixels: int) -> int:
+    """The step that leaves about `pixels` of the windows' pixels. It is odd, so that it meets odd and even columns."""
+    return 1 + 2 * (sum(window.area for window in windows) // (2 * pixels))
 
 
 def _spans(length: int, size: int, count: int) -> list[Shape]:

@@ -14,6 +14,7 @@ MAX_DEFAULT_WORKERS = 16
 
 
 def default_workers() -> int:
+    """One for each core that this process may use, up to a limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MAX_DEFAULT_WORKERS)
 

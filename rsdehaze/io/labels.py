@@ -12,7 +12,7 @@ import rioxarray
 import xarray as xr
 
 from rsdehaze.errors import SourceError
-from rsdehaze.io.raster import Raster
+from rsdehaze.io.raster import read_header
 from rsdehaze.scene.bands import WAVELENGTH_KEYS
 from rsdehaze.scene.grid import Grid
 from rsdehaze.scene.header import BandHeader, Header, check_size
@@ -112,11 +112,9 @@ def _bands_on_disk(data: xr.DataArray) -> tuple[BandHeader, ...]:
     if not isinstance(source, str) or not Path(source).is_file():
         return ()
     try:
-        raster = Raster(source)
+        return read_header(source).bands
     except SourceError:
         return ()
-    raster.close()
-    return raster.header.bands
 
 
 def header_of(data: xr.DataArray, bands: Sequence[BandHeader], attributes: dict[Any, Any], name: str) -> Header:

@@ -60,11 +60,10 @@ def open_any(data: Any, options: ReadOptions) -> Scene:
 
 
 def open_beside(data: Any, first: Scene) -> Scene:
-    """Another scene of the same ground. What was said of the `first` also holds for one that is stored the same way."""
+    """Another scene of the same ground. It is read with the options of the `first`, if both are stored the same way."""
     plain = open_any(data, ReadOptions())
-    if first.options == ReadOptions() or _storage(plain.header) != _storage(
-        (first.whole[0] if first.whole else first).header
-    ):
+    unselected = first.whole[0] if first.whole else first
+    if first.options == ReadOptions() or _storage(plain.header) != _storage(unselected.header):
         return plain
     plain.close()
     return open_any(data, first.options)
@@ -107,6 +106,7 @@ def _refuse_one_sided_offset(*scenes: Scene) -> None:
 
 
 def _storage(header: Header) -> tuple:
+    """The band names, type and scalings. Files that agree in these hold the same kind of values."""
     return [band.description for band in header.bands], header.dtype, {(b.scale, b.offset) for b in header.bands}
 
 

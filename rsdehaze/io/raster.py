@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ _REMOTE = {
         "GDAL_HTTP_RETRY_DELAY": "1",
     }.items()
 }
-SMALLEST_CHUNK = 256
+MIN_CHUNK_PX = 256
 STRIP_CHUNK_ROWS = 64
 
 
@@ -125,6 +125,12 @@ class Raster:
                 self._idle.append(dataset)
 
 
+def read_header(location: PathOrUrl) -> Header:
+    """A raster's header, leaving no file open."""
+    with closing(Raster(location)) as raster:
+        return raster.header
+
+
 def _open(location: str) -> rasterio.DatasetReader:
     """GDAL ignores NetCDF coordinates that lack CF attributes, and without coordinates turns the rows over."""
     dataset = rasterio.open(location)
@@ -143,7 +149,7 @@ def _chunk_shape(dataset: rasterio.DatasetReader) -> Shape:
     rows, columns = dataset.block_shapes[0]
     if columns >= dataset.width:
         return round_up(STRIP_CHUNK_ROWS, rows), dataset.width
-    return round_up(SMALLEST_CHUNK, rows), round_up(SMALLEST_CHUNK, columns)
+    return round_up(MIN_CHUNK_PX, rows), round_up(MIN_CHUNK_PX, columns)
 
 
 def _tags(dataset: rasterio.DatasetReader, band: int) -> Tags:

@@ -124,10 +124,8 @@ class _Shifted:
         self.header = replace(source.header, grid=grid)
 
     def read(self, window: Window) -> tuple[np.ndarray, None]:
-        values, wanted = (
-            np.full((len(self.header.bands), *window.shape), np.nan, "float32"),
-            window.moved(*self._corner),
-        )
+        values = np.full((len(self.header.bands), *window.shape), np.nan, "float32")
+        wanted = window.moved(*self._corner)
         if (common := wanted.intersection(Window.whole(self._source.header.shape))).area:
             values[:, *common.relative_to(wanted).slices] = self._source.read(common)[0]
         return values, None

@@ -1,7 +1,8 @@
 """What a method is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,13 +15,13 @@ from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Cells, floats, joined, pool, side_by_side, strips
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import MethodOptions
-from rsdehaze.scene.bands import BandSet
+from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM, BandSet
 from rsdehaze.scene.header import Header
-from rsdehaze.scene.radiometry import BLUE_UM, GREEN_UM, RED_UM, Radiometry
+from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scaling import MAX_VALUES_PER_BAND
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
-from tiling.grid import Window, split
+from tiling.grid import Window, split, thinning_step
 
 CPU = torch.device("cpu")
 # A survey's patch can be far larger than a tile, so work on its pixels goes piece by piece.
@@ -44,7 +45,7 @@ class Patch:
     others: Sequence[Any] = ()
     """The `Evidence` of other dates over the same window, for a method that uses dates."""
     trusted: Tensor | None = None
-    """`valid`, less the fringe of any fill."""
+    """`valid`, less blemishes and the fringe of any fill."""
     radar: Tensor | None = None
     """The same window of `--radar`, in decibels; NaN where it is missing."""
 
@@ -57,6 +58,7 @@ class Patch:
         guides: Sequence[Scene] = (),
         radar: Radar | None = None,
     ) -> Patch:
+        """A block on a device, with the same window of the first guide and of the radar."""
         valid = None if block.valid is None else to_device(block.valid, device)
         guide = to_device(guides[0].image(block.window), device) if guides else None
         trusted = valid if block.trusted is None or block.trusted is block.valid else to_device(block.trusted, device)
@@ -68,6 +70,7 @@ class Patch:
 
     @property
     def spectral(self) -> list[int]:
+        """The indexes of the bands that are dehazed."""
         return self.radiometry.bands.having("spectral")
 
     @property
@@ -97,9 +100,9 @@ class Patch:
         return self.tensor(terms[0]), self.tensor(terms[1])
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
-        return pool(self.values, self.valid if self.trusted is None else self.trusted, bands or self.spectral).rescaled(
-            *self.scaling(bands)
-        )
+        """Statistics of the trusted pixels in each cell of 8 x 8, in working units."""
+        usable = self.valid if self.trusted is None else self.trusted
+        return pool(self.values, usable, bands or self.spectral).rescaled(*self.scaling(bands))
 
     def saturated(self) -> Tensor | None:
         """(1, cell row, cell column): the cells whose first pixel is valid, but too flat and bright to trust."""
@@ -145,7 +148,7 @@ class Survey:
 
     def pixels(self, function: Callable[[Patch, Window], Tensor]) -> Tensor:
         """`function`'s (plane, row, column) results for windows of all patches, thinned to a bounded (plane, pixel)."""
-        step = 1 + 2 * (sum(patch.window.area for patch in self.patches) // (2 * MAX_VALUES_PER_BAND))
+        step = thinning_step((patch.window for patch in self.patches), MAX_VALUES_PER_BAND)
         pieces = ((patch, window) for patch in self.patches for window in split(patch.whole, SURVEY_PIECE))
         return torch.cat([function(patch, window).flatten(1)[:, ::step].clone() for patch, window in pieces], 1)
 
@@ -159,6 +162,7 @@ class Survey:
         return self.pixels(measured)
 
     def cells(self, bands: Sequence[int] | None = None) -> Cells:
+        """The `Patch.cells` of all patches, in one row."""
         return joined([patch.cells(bands) for patch in self.patches])
 
 
@@ -216,38 +220,37 @@ class Method:
         """Raise a MethodError for what can be told without pixels."""
 
     def prepare(self, survey: Survey) -> Restorer:
+        """Decide everything scene-wide from the survey, and return the function that restores a patch."""
         raise MethodError(f"{type(self).__name__} does not implement prepare()")
 
     @classmethod
     def configured(cls, name: str, given: Mapping[str, Any]) -> Method:
+        """The method under the name that it was chosen by, with the parameters that `--param` gives."""
         known = {item.name: item for item in fields(cls)}
         values = {}
         for key, value in given.items():
             item = known.get(key.replace("-", "_"))
             if item is None:
                 raise OptionError(f"{name} has no parameter {key!r}; it has {', '.join(known) or 'none'}")
-            low, high, choices = (item.metadata[part] for part in ("low", "high", "choices"))
-            kind: Any = type(item.default)
-            try:
-                parsed: Any = str(value) if kind is str else float(value)
-                fits = (
-                    (parsed in choices or not choices)
-                    if kind is str
-                    else low <= parsed <= high and kind(parsed) == parsed
-                )
-            except TypeError, ValueError, OverflowError:
-                fits = False
-            if not fits:
-                wanted = (
-                    f"one of {', '.join(choices)}"
-                    if choices
-                    else f"{'a whole' if kind is int else 'a'} number from {low:g} to {high:g}"
-                )
-                raise OptionError(f"{name}'s {key} must be {wanted}, not {value!r}")
-            values[item.name] = kind(parsed)
+            values[item.name] = _parsed(item, value, f"{name}'s {key}")
         method = cls(**values)
         object.__setattr__(method, "name", name)
         return method
+
+
+def _parsed(item: Field, value: Any, name: str) -> Any:
+    """A value for a `parameter`, in the type of its default."""
+    low, high, choices = (item.metadata[part] for part in ("low", "high", "choices"))
+    kind: Any = type(item.default)
+    if kind is str and (str(value) in choices or not choices):
+        return str(value)
+    with suppress(TypeError, ValueError, OverflowError):
+        if kind is not str and low <= (number := float(value)) <= high and kind(number) == number:
+            return kind(number)
+    if choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    wanted = "a whole number" if kind is int else "a number"
+    raise OptionError(f"{name} must be {wanted} from {low:g} to {high:g}, not {value!r}")
 
 
 COLOURS_UM = {"red": RED_UM, "green": GREEN_UM, "blue": BLUE_UM}

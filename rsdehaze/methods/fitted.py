@@ -26,7 +26,7 @@ from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
 from rsdehaze.series.fill import REACH_CELLS as FILL_REACH_CELLS
-from rsdehaze.series.fill import filled
+from rsdehaze.series.fill import Fill, FillSource, find_fill
 from rsdehaze.series.reference import Evidence
 from rsdehaze.version import __version__
 from tiling.grid import Tile, Window
@@ -93,11 +93,11 @@ class Fitted:
                 from rsdehaze.methods.dcp import BandwiseDarkChannel
 
                 estimator = BandwiseDarkChannel().prepare(survey)
-        if advice := (*restorer.advice, *coverage_advice(survey)):
-            scene = replace(scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *advice)))
+        scene = scene.with_advice(*restorer.advice, *coverage_advice(survey))
         return cls(scene, method, options, restorer, guides, estimator)
 
     def tile(self, core: Window) -> Tile:
+        """A core with the halo that restoring it needs."""
         halo = max(self.restorer.halo, self.haze_estimator.halo if self.haze_estimator else 0)
         halo += dates_halo(self.options) if self.neighbours else 0
         return Tile.around(core, self.scene.grid.shape, halo, int(np.lcm(self.restorer.align, CELL)))
@@ -132,18 +132,20 @@ class Fitted:
         scaled = result if strength == 1 else result.scaled(strength)
         correct = scaled.inversion(*patch.scaling(), patch.tensor(self.scene.radiometry.black))
         if self.options.fill and (fill := self._fill(result, others, tile, device)):
-            return partial(_blended, correct, fill, patch, tile.inner), replace(result, filled=fill[2])
+            return fill.after(correct, *patch.scaling()), replace(result, filled=fill.cell_share)
         return correct, result
 
-    def _fill(self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device) -> Any:
+    def _fill(
+        self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device
+    ) -> Fill | None:
         sources = []
         for other, evidence in others:
             scene = other.fitted.scene
             with suppress(SourceError):  # a date that lacks one of the bands cannot fill
                 bands = self.scene.bands.matches_in(scene.bands, scene.name)
                 read = partial(_pixels, replace(scene, spectral=bands), tile.core, device)
-                sources.append((evidence, [scene.spectral.index(band) for band in bands], read))
-        return filled(haze, self.scene.radiometry, sources, tile.inner) if sources else None
+                sources.append(FillSource(evidence, [scene.spectral.index(band) for band in bands], read))
+        return find_fill(haze, self.scene.radiometry, sources, tile.inner) if sources else None
 
     def stored(self, restored: Restored) -> np.ndarray:
         """The core's values in the scene's own type."""
@@ -169,8 +171,8 @@ class Fitted:
         taken = self.scene.radiometry
         if self.guides and self.guides[0].radiometry.level != taken.level:
             taken = self.guides[0].radiometry
-        inherited, level = self.scene.header.tags.get("", {}), taken.level if taken.level_certain else None
-        return with_provenance(inherited, self.method, self.options, self.restorer.facts.get("weights"), level)
+        inherited, weights = self.scene.header.tags.get("", {}), self.restorer.facts.get("weights")
+        return with_provenance(inherited, self.method, self.options, weights, taken.certain_level)
 
 
 @dataclass(frozen=True)
@@ -222,17 +224,3 @@ def _estimate(restorer: Restorer, patch: Patch) -> Haze | Tensor:
 
 def _pixels(scene: Scene, window: Window, device: torch.device) -> Tensor:
     return to_device(scene.image(window), device)
-
-
-def _blended(
-    correct: Correction,
-    fill: tuple[Tensor, ...],
-    patch: Patch,
-    inner: Window,
-    stored: Tensor,
-    strip: Window,
-) -> Tensor:
-    """`correct`, and then the filled image in its share of each pixel."""
-    image, share = (part[:, *strip.relative_to(inner).slices] for part in fill[:2])
-    scale, offset = patch.scaling()
-    return correct(stored, strip).lerp_((image - offset) / scale, share)

@@ -44,20 +44,22 @@ BUILT_IN = {
 }
 # Kept apart, since it cannot run without a model: whatever goes through every built-in method leaves it out.
 OWN_MODEL = {"model": "rsdehaze.methods.model:OwnModel"}
+ENTRY_POINT_GROUP = "rsdehaze.methods"
 AUTO_SUMMARY = "physnet where the bands' wavelengths are known, otherwise dcp; model, if one is given"
 
 
 def method_class(name: str) -> type[Method]:
+    """Import the method of this name. Plug-ins are looked for only if it is not built in."""
     if path := (BUILT_IN | OWN_MODEL).get(name):
         return resolve_name(path)
-    if name not in (installed := _plug_ins()):
+    if name not in (installed := _usable_plugins()):
         known = ", ".join(["auto", *BUILT_IN, *OWN_MODEL, *installed])
         raise MethodError(f"there is no method {name!r}; choose from {known}")
-    return load_plugin(name, installed[name])
+    return _load_plugin(name, installed[name])
 
 
-def _plug_ins() -> dict[str, list[str]]:
-    """A plug-in cannot take the place of a built-in method."""
+def _usable_plugins() -> dict[str, list[str]]:
+    """Those installed, less any that would take the place of a built-in method."""
     return {name: paths for name, paths in installed_plugins().items() if name not in ("auto", *BUILT_IN, *OWN_MODEL)}
 
 
@@ -87,9 +89,9 @@ def choose_method(options: MethodOptions, scene: Scene, needs_haze: bool = False
 
 
 def describe_methods() -> list[dict[str, Any]]:
-    """A plug-in that does not load is listed with its `error`."""
+    """Each method's name, summary and parameters. A plug-in that does not load is listed with its `error`."""
     described = [_description("auto", AUTO_SUMMARY)]
-    for name in (*BUILT_IN, *OWN_MODEL, *_plug_ins()):
+    for name in (*BUILT_IN, *OWN_MODEL, *_usable_plugins()):
         try:
             kind = method_class(name)
         except MethodError as error:
@@ -109,9 +111,6 @@ def _description(name: str, summary: str, kind: type[Method] = Method) -> dict[s
     }
 
 
-GROUP = "rsdehaze.methods"
-
-
 def installed_plugins() -> dict[str, list[str]]:
     """The `module:Class` paths registered under each name. Reads every installed package's metadata."""
     from importlib.metadata import distributions
@@ -119,12 +118,12 @@ def installed_plugins() -> dict[str, list[str]]:
     paths: dict[str, set[str]] = {}
     for package in distributions():
         with suppress(TypeError, ValueError):  # entry_points() would give up at the first damaged package
-            for point in package.entry_points.select(group=GROUP):
+            for point in package.entry_points.select(group=ENTRY_POINT_GROUP):
                 paths.setdefault(point.name, set()).add(point.value)
     return {name: sorted(paths[name]) for name in sorted(paths)}
 
 
-def load_plugin(name: str, paths: list[str]) -> type[Method]:
+def _load_plugin(name: str, paths: list[str]) -> type[Method]:
     if len(paths) > 1:
         raise MethodError(f"several plug-ins are called {name} ({', '.join(paths)}); uninstall all but one")
     try:

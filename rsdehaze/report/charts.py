@@ -45,8 +45,8 @@ class _Axis:
     def at(self, values: np.ndarray) -> np.ndarray:
         return self.start + (values.astype("float64") - self.low) * ((self.end - self.start) / (self.high - self.low))
 
-    def ticks(self, most: int) -> list[tuple[float, str]]:
-        rough = (self.high - self.low) / most
+    def ticks(self, limit: int) -> list[tuple[float, str]]:
+        rough = (self.high - self.low) / limit
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
         values = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1) * step

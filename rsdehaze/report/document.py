@@ -24,13 +24,14 @@ def to_json(data: Any) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Mapping[str, Any]):
-    """Reads like the JSON file: `report["haze"]["mean_amount"]`."""
+    """The report of a run. It reads like its JSON file: `report["haze"]["mean_amount"]`."""
 
     data: dict[str, Any]
     preview: Preview | None = field(default=None)
 
     @classmethod
     def load(cls, path: PathOrUrl) -> Report:
+        """Read a NAME.report.json. It has no pictures."""
         try:
             data = json.loads(Path(path).read_bytes())
             newer = data["format_version"] > FORMAT_VERSION

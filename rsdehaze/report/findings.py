@@ -58,6 +58,7 @@ def warnings_of(haze: Data) -> list[Finding]:
 
 
 def findings(data: Data) -> list[Finding]:
+    """The paragraphs of the HTML report, in order."""
     metrics, found = data["metrics"], []
     if not data["settings"]["radiometric"]:
         advice = " Use it for viewing, not for indices, classification or time series."

@@ -37,6 +37,8 @@ def lattice_step(region: Window, pixels: int) -> int:
 
 @dataclass(frozen=True)
 class Record:
+    """A tile's share of the report."""
+
     sums: dict[str, Sums]
     sketch: Sketch | None
 

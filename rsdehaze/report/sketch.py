@@ -113,6 +113,8 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Sketcher:
+    """Makes each tile's `Sketch`, on its worker."""
+
     bands: list[int]
     lattice: Lattice
     angle_lattice: Lattice

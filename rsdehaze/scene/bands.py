@@ -50,6 +50,8 @@ QUALITY_WORDS = {
 
 @dataclass(frozen=True)
 class Band:
+    """What a band is, and what that was found from."""
+
     name: str
     role: Role = "spectral"
     wavelength_um: float | None = None
@@ -71,6 +73,7 @@ class BandSet:
     """The bands that were found to have no valid pixel."""
 
     def having(self, *roles: Role) -> list[int]:
+        """The indexes of the bands with any of these roles."""
         return [index for index, band in enumerate(self.bands) if band.role in roles]
 
     def subset(self, indexes: Sequence[int]) -> BandSet:
@@ -179,7 +182,7 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
                 f"--bands: {names[bands.index(None)]!r} is unknown or differs between sensors; "
                 "add --sensor, or give a common name (blue, nir, swir16, qa) or a wavelength"
             )
-        return BandSet(tuple(band for band in bands if band), _only(sensors, names))
+        return BandSet(tuple(band for band in bands if band), _sensor_name(sensors, names))
 
     names = [band.description or "" for band in header.bands]
     stated = sensor or known_sensor(header.tag(SENSOR_TAG))
@@ -205,7 +208,7 @@ def identify_bands(header: Header, options: ReadOptions) -> BandSet:
     ]
     if any(band.wavelength_um and band.role == "spectral" for band in found):
         found = [replace(band, role="other") if band.found_from == "nothing" else band for band in found]
-    return BandSet(tuple(found), _only(sensors, names))
+    return BandSet(tuple(found), _sensor_name(sensors, names))
 
 
 def _preset_order(sensor: Sensor, header: Header, unnamed: list[int]) -> list[str]:
@@ -232,7 +235,8 @@ def with_wavelength(header: BandHeader, band: Band) -> BandHeader:
     return replace(header, tags=tags)
 
 
-def _only(sensors: Sequence[Sensor], names: Sequence[str]) -> str | None:
+def _sensor_name(sensors: Sequence[Sensor], names: Sequence[str]) -> str | None:
+    """The sensor, if only one is possible."""
     if not sensors and SENTINEL_2_NAMES.intersection(map(simplified, names)):
         return "sentinel-2"
     return sensors[0].name if len(sensors) == 1 else None

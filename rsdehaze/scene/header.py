@@ -27,6 +27,8 @@ Tags = Mapping[str, Mapping[str, str]]
 
 @dataclass(frozen=True)
 class BandHeader:
+    """What a source says about one band."""
+
     description: str | None = None
     colour: str = "undefined"
     scale: float = 1.0

@@ -10,6 +10,7 @@ import numpy as np
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scaling import percentiles
 from rsdehaze.scene.validity import Block
+from tiling.grid import thinning_step
 
 # JPEG leaves noise as light as this in a black collar, as far as a block from its edge.
 JPEG_NOISE, JPEG_REACH_PX = 16, 16
@@ -44,7 +45,7 @@ def cleaned(sample: list[Block], spectral: list[int]) -> list[Block]:
     """The blocks of a survey with their odd pixels marked invalid. If all are odd, none is."""
     whole, sample = sample, [replace(block, valid=block.trusted) for block in sample]
     sample = [_without(block, _flat_fill(block.values, spectral)) for block in sample]
-    step = 1 + 2 * (sum(block.window.area for block in sample) // (2 * FENCE_PIXELS))
+    step = thinning_step((block.window for block in sample), FENCE_PIXELS)
     for band in spectral:
         values = np.concatenate([[], *(block.valid_values(band)[::step] for block in sample)])
         if len(values) * FENCE_PERCENT < 100:

@@ -56,6 +56,11 @@ class Radiometry:
     def is_reflectance(self) -> bool:
         return self.level in ("toa", "sr")
 
+    @property
+    def certain_level(self) -> Level | None:
+        """The level, unless it is an estimate, which an output must not state as a fact."""
+        return self.level if self.level_certain else None
+
     def scaling(self, bands: Sequence[int]) -> np.ndarray:
         """The scales and the offsets of some bands, each float32 (band, 1, 1)."""
         return np.array([self.scales, self.offsets], "float32")[:, list(bands), None, None]
@@ -141,18 +146,19 @@ def decide_radiometry(header: Header, bands: BandSet, sample: list[Block], optio
         advice.append("Without a scale only uneven haze can be found; --scale and --level would give a better result.")
     elif not certain and level != "display":
         advice.append(LEVEL_ADVICE)
-    scales, offsets = (tuple(values.tolist()) for values in (scaling.scales, scaling.offsets))
-    found = (level_from, scaling.found_from, tuple(advice), scaling.offset_assumed)
     return Radiometry(
-        bands,
-        level,
-        certain,
-        scales,
-        offsets,
-        *found,
+        bands=bands,
+        level=level,
+        level_certain=certain,
+        scales=tuple(scaling.scales.tolist()),
+        offsets=tuple(scaling.offsets.tolist()),
+        level_from=level_from,
+        scaling_from=scaling.found_from,
+        advice=tuple(advice),
+        offset_assumed=scaling.offset_assumed,
         blank=not sample,
         empty=empty,
-        white=1 / scales[bands.having("spectral")[0]],
+        white=1 / float(scaling.scales[bands.having("spectral")[0]]),
     )
 
 
@@ -161,6 +167,7 @@ def _is_empty(band: int, sample: list[Block]) -> bool:
 
 
 def stated_level(header: Header, bands: BandSet, options: ReadOptions) -> tuple[Level | None, str]:
+    """The level that an option, a tag or the bands' names state, if any does; and which of them did."""
     if options.level:
         return options.level, "--level"
     if header.tag(LEVEL_TAG) in LEVELS:

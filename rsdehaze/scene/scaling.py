@@ -11,6 +11,7 @@ from rsdehaze.scene.bands import BLUE_UM, NIR_UM, RED_UM, BandSet
 from rsdehaze.scene.claims import contrasts, shows_offset
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.validity import Block
+from tiling.grid import thinning_step
 
 MAX_VALUES_PER_BAND = 2**18
 REFLECTANCE_SCALE = 1e-4
@@ -59,11 +60,13 @@ class Tails:
 
     @property
     def fit_8_bits(self) -> bool:
-        return _most(self.bright) <= 255 and _most(np.ravel(astuple(self)[:5]) % 1) == 0
+        return _nanmax(self.bright) <= 255 and _nanmax(np.ravel(astuple(self)[:5]) % 1) == 0
 
 
 @dataclass(frozen=True)
 class Scaling:
+    """Each band's scale and offset to working units, and what they were decided from."""
+
     scales: np.ndarray
     offsets: np.ndarray
     found_from: str
@@ -76,7 +79,7 @@ class Scaling:
 
 def percentiles(sample: list[Block], indexes: list[int], levels: list[float]) -> np.ndarray:
     """(level, band) percentiles of the stored values; NaN for a band with none."""
-    step = 1 + 2 * (sum(block.window.area for block in sample) // (2 * MAX_VALUES_PER_BAND))
+    step = thinning_step((block.window for block in sample), MAX_VALUES_PER_BAND)
     columns = []
     for index in indexes:
         values = np.sort(np.concatenate([[], *(block.valid_values(index)[::step] for block in sample)]))
@@ -86,6 +89,7 @@ def percentiles(sample: list[Block], indexes: list[int], levels: list[float]) ->
 
 
 def is_given(name: str, header: Header, options: ReadOptions) -> bool:
+    """Whether the user stated the level, scale or offset: to this call, or to the `open_scene` that made the array."""
     return getattr(options, name) is not None or name in header.given
 
 
@@ -93,11 +97,11 @@ def _per_band(given: Sequence[float] | None, declared: list[float]) -> np.ndarra
     return np.broadcast_to(np.array(declared if given is None else given, "float64"), len(declared))
 
 
-def _most(values: np.ndarray) -> float:
+def _nanmax(values: np.ndarray) -> float:
     return float(np.fmax.reduce(values))
 
 
-def _least(values: np.ndarray) -> float:
+def _nanmin(values: np.ndarray) -> float:
     return float(np.fmin.reduce(values))
 
 
@@ -117,10 +121,10 @@ def reflectance_scaling(
     has_offset = offset_given or bool(offsets[spectral].any())
     is_sentinel_2 = bands.sensor == "sentinel-2"
     count, stated_by = len(scales), header.stated_by
-    in_range = header.dtype.kind == "f" and not _most(tails.median) > BRIGHTEST_MEDIAN
-    stale = in_range and has_scale and options.scale is None and _most(tails.bright * scales) < DIMMEST_HIGHLIGHT
+    in_range = header.dtype.kind == "f" and not _nanmax(tails.median) > BRIGHTEST_MEDIAN
+    stale = in_range and has_scale and options.scale is None and _nanmax(tails.bright * scales) < DIMMEST_HIGHLIGHT
 
-    if header.dtype.itemsize == 1 and options.scale is None and 255 * _most(scales[spectral]) < MIN_8_BIT_RANGE:
+    if header.dtype.itemsize == 1 and options.scale is None and 255 * _nanmax(scales[spectral]) < MIN_8_BIT_RANGE:
         return None
     if stale:  # as after `array * 0.0001`, which keeps the attributes
         scaling = _scaled_already(offsets, spectral, tails, options)
@@ -143,7 +147,7 @@ def reflectance_scaling(
         return None
 
     darkest = scaling.apply(tails.darkest)
-    if not (has_offset or stated_by) and _least(darkest) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
+    if not (has_offset or stated_by) and _nanmin(darkest) + SENTINEL_2_OFFSET > IMPOSSIBLY_DARK:
         counts = np.allclose((scales if stale else scaling.scales)[spectral], REFLECTANCE_SCALE)
         blue = bands.nearest(BLUE_UM)
         # Even a clear sky is brighter than that at the top of the atmosphere.
@@ -169,7 +173,7 @@ def _with_offset_in_doubt(scaling: Scaling, bands: BandSet, tails: Tails, undecl
         return Scaling(
             shifted.scales, shifted.offsets, found_from, (f"{OFFSET_DOUBT}; if it has none, pass --offset 0.",), True
         )
-    if _least(terms[0]) > MAX_DOUBTFUL_DARKEST:
+    if _nanmin(terms[0]) > MAX_DOUBTFUL_DARKEST:
         return scaling
     return replace(scaling, advice=(f"{OFFSET_DOUBT}; if the values hold it, pass --offset -0.1.",))
 
@@ -179,7 +183,7 @@ def _scaled_already(offsets: np.ndarray, spectral: list[int], tails: Tails, opti
     ones, why = np.ones(len(offsets)), "floating-point values that are scaled already"
     if options.offset is not None or not offsets[spectral].any():
         return Scaling(ones, offsets, why)
-    if _least((tails.dark + 0.8 * offsets)[spectral]) < 0:
+    if _nanmin((tails.dark + 0.8 * offsets)[spectral]) < 0:
         return Scaling(ones, 0 * offsets, why)
     advice = "The values are scaled already, and seem to lack the declared offset; if they have it, pass --offset 0."
     return Scaling(ones, offsets, why, (advice,))
@@ -189,14 +193,14 @@ def _is_plausible(header: Header, bands: BandSet, tails: Tails, options: ReadOpt
     """Whether the scaling gives reflectance. Raises if what was given or declared is surely wrong."""
     spectral, offset_given = bands.having("spectral"), is_given("offset", header, options)
     medians = scaling.apply(tails.median)[spectral]
-    implausible = _most(medians) > BRIGHTEST_MEDIAN or _most(scaling.apply(tails.bright)) < DIMMEST_HIGHLIGHT
+    implausible = _nanmax(medians) > BRIGHTEST_MEDIAN or _nanmax(scaling.apply(tails.bright)) < DIMMEST_HIGHLIGHT
     too_high = max(options.offset or [0]) > BRIGHTEST_MEDIAN
-    if offset_given and (too_high or _most(medians) < -BRIGHTEST_MEDIAN):
+    if offset_given and (too_high or _nanmax(medians) < -BRIGHTEST_MEDIAN):
         raise RadiometryError("--offset is in reflectance, so Sentinel-2's -1000 is --offset -0.1")
-    if implausible and not (scaling.offsets[spectral].any() and _least(medians) < 0):
+    if implausible and not (scaling.offsets[spectral].any() and _nanmin(medians) < 0):
         if is_given("scale", header, options):
             raise RadiometryError(
-                f"with this --scale the middle of {header.name} is {_most(medians):.3g}, which is not "
+                f"with this --scale the middle of {header.name} is {_nanmax(medians):.3g}, which is not "
                 "reflectance; correct it, or pass --level dn"
             )
         return False
@@ -208,14 +212,14 @@ def _is_landsat(bands: BandSet) -> bool:
 
 
 def _fits_landsat_scaling(tails: Tails) -> bool:
-    return not _least(tails.dark) * LANDSAT_SR_SCALE + LANDSAT_SR_OFFSET < IMPOSSIBLY_DARK_LANDSAT
+    return not _nanmin(tails.dark) * LANDSAT_SR_SCALE + LANDSAT_SR_OFFSET < IMPOSSIBLY_DARK_LANDSAT
 
 
 def _with_declared_offset(header: Header, bands: BandSet, scaling: Scaling, tails: Tails) -> Scaling:
     """A declared offset is a claim too: the values may have been shifted by it already."""
     spectral = bands.having("spectral")
-    offset = _least(scaling.offsets[spectral])
-    median, low, dark = (_least(scaling.apply(tail)[spectral]) for tail in (tails.median, tails.low, tails.dark))
+    offset = _nanmin(scaling.offsets[spectral])
+    median, low, dark = (_nanmin(scaling.apply(tail)[spectral]) for tail in (tails.median, tails.low, tails.dark))
     if offset < 0 and (median < 0.2 * offset or low < 0.45 * offset):
         raise RadiometryError(
             f"{header.name} declares offset {offset:g}, which makes much of the scene negative: the values "
@@ -236,7 +240,8 @@ def _with_declared_offset(header: Header, bands: BandSet, scaling: Scaling, tail
 
 
 def relative_scaling(header: Header, tails: Tails, display: bool) -> Scaling:
-    bright = _most(np.abs(tails.bright))
+    """For values that are not reflectance: a picture's white, or else the scene's bright tail, becomes 1."""
+    bright = _nanmax(np.abs(tails.bright))
     if display:
         white: float = (
             255 if header.dtype == np.uint8 else next((w for w in (1, 255, 4095) if not bright > w * 1.01), 65535)

@@ -52,11 +52,13 @@ class Scene:
     """The bands that are worked on. In a scene that stands beside another, its band for each of the other's."""
     time: datetime | None = None
     settled: Radiometry | None = None
+    """The radiometry, once `survey` has found it."""
     sidecars: Mapping[str, Source] = field(default_factory=dict)
     """Bands on the same grid that one GeoTIFF cannot hold with the rest, by the suffix of their file."""
     exclusions: tuple[Source, ...] = ()
     """One-band sources on the same grid, such as `--mask` and a product's quality bands, that hold flags."""
     notes: tuple[str, ...] = ()
+    """What opening it found worth a warning. The survey adds these to the advice."""
     assembled: bool = False
     """Whether the scene was put together from a product's files or a file's bands, and so has a header of ours."""
     whole: tuple[Scene, list[int]] | None = None
@@ -103,6 +105,7 @@ class Scene:
         return self.settled
 
     def read(self, window: Window) -> Block:
+        """A window's stored values, and which of them are valid and can be trusted."""
         values, mask = self.source.read(window)
         allowed, flags = without_excluded(mask, self.outside_flags(window) + own_flags(values, self.bands))
         valid = find_valid(
@@ -166,7 +169,11 @@ class Scene:
         if self.exclusions and not sample:
             notes += ("Every pixel is excluded, so nothing changes. In a --mask, 0 means leave alone.",)
         log.info("%s: level %s, scaling from %s", self.name, radiometry.level, radiometry.scaling_from)
-        return replace(self, settled=replace(radiometry, advice=radiometry.advice + notes)), sample
+        return replace(self, settled=radiometry).with_advice(*notes), sample
+
+    def with_advice(self, *advice: str) -> Scene:
+        """The surveyed scene with more warnings for its report."""
+        return replace(self, settled=replace(self.radiometry, advice=(*self.radiometry.advice, *advice)))
 
     def output_header(self) -> Header:
         """A plain file keeps its own header. An assembled scene's says all that was found, to read back the same."""

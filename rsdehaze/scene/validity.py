@@ -87,7 +87,7 @@ class Block:
     flags: np.ndarray | None = None
     """(row, column) bits from the scene's masks and quality bands."""
     trusted: np.ndarray | None = None
-    """`valid`, less the fringe of any fill. Haze is estimated from these pixels, and removed from all valid ones."""
+    """`valid`, less blemishes and the fringe of any fill. Haze is estimated from these, and removed from all valid."""
 
     @classmethod
     def blank(cls, window: Window, header: Header) -> Block:

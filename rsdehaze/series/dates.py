@@ -41,6 +41,7 @@ def dated(scene: Scene) -> datetime:
 
 
 def vote(scene: Scene) -> Vote | None:
+    """What a surveyed scene says of its series' level. Only reflectance has a say."""
     own = scene.radiometry
     return (own.level, own.level_certain) if own.is_reflectance and not own.blank else None
 
@@ -81,8 +82,8 @@ def nearest_guides(scene: Scene, guides: Sequence[Scene], count: int | None) -> 
     return [guides[index] for index in sorted(nearest([days_between(scene, guide) for guide in guides], count))]
 
 
-def announce(dates: Sequence[Scene]) -> None:
-    """An array has no report to carry the advice. Advice for only some of the dates names them."""
+def warn_of_advice(dates: Sequence[Scene]) -> None:
+    """Give the dates' advice as warnings, since an array has no report. Advice for only some dates names them."""
     concerned = defaultdict(list)
     for number, scene in enumerate(dates):
         for advice in set(scene.radiometry.advice) - {LEVEL_ADVICE} if not scene.radiometry.blank else ():

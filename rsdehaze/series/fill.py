@@ -1,12 +1,14 @@
 """Filling cloud and shadow from the corrected pixels of other dates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import Spread
+from rsdehaze.ops.encode import Correction
 from rsdehaze.ops.filters import box_filter, maximum, smoothstep, tent
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.series.reference import MIN_DAYS, Evidence, weights
@@ -30,49 +32,77 @@ OTHER_GROUND = 0.06
 # A date that gives less than this share of a cell is left out, so that few dates need to be read.
 MIN_SHARE = (0.03, 0.1)
 
-Source = tuple[Evidence, list[int], Callable[[], Tensor]]
-"""A date's evidence, its position for each spectral band of the scene, and a way to read its pixels in the core."""
+
+@dataclass(frozen=True)
+class FillSource:
+    """Another date that can give pixels."""
+
+    evidence: Evidence
+    bands: list[int]
+    """Its position for each spectral band of the scene."""
+    read: Callable[[], Tensor]
+    """Reads those bands over the tile's core, in its working units."""
 
 
-def filled(
-    haze: Haze, radiometry: Radiometry, sources: Sequence[Source], inner: Window
-) -> tuple[Tensor, Tensor, Tensor] | None:
-    """The ground under cloud and shadow, or None if nothing can be filled.
+@dataclass(frozen=True)
+class Fill:
+    """The ground under a tile's cloud and shadow."""
 
-    `haze` and the evidence cover a tile's padded window, and `inner` is its core. The result is the image in working
-    units over the core, its share of each pixel there, and its share of each cell of the window.
-    """
-    trust, clearness = weights([evidence for evidence, _, _ in sources], radiometry)
+    inner: Window
+    """The tile's core within its padded window."""
+    image: Tensor
+    """Over the core, in working units."""
+    pixel_share: Tensor
+    """Its share of each pixel of the core."""
+    cell_share: Tensor
+    """Its share of each cell of the padded window."""
+
+    def after(self, correct: Correction, scale: Tensor, offset: Tensor) -> Correction:
+        """`correct`, and then this image in its share of each pixel. `scale` and `offset` are the stored values'."""
+
+        def blend(stored: Tensor, strip: Window) -> Tensor:
+            rows, columns = strip.relative_to(self.inner).slices
+            image = (self.image[:, rows, columns] - offset) / scale
+            return correct(stored, strip).lerp_(image, self.pixel_share[:, rows, columns])
+
+        return blend
+
+
+def find_fill(haze: Haze, radiometry: Radiometry, sources: Sequence[FillSource], inner: Window) -> Fill | None:
+    """None if nothing can be filled. `haze` and the evidence cover a tile's padded window, and `inner` is its core."""
+    dates = [source.evidence for source in sources]
+    trust, clearness = weights(dates, radiometry)
     hidden = smoothstep(haze.hidden, 0.4, 0.5) * (haze.weight > 0)
     wanted = box_filter(haze.weight, 1)(maximum(hidden, FRINGE_CELLS))
     cover = wanted * smoothstep((trust * clearness).sum(0), 0.005, 0.02)
     alpha = Spread(cover).over(inner)
     if not alpha.any():
         return None
-    own, units = haze.ground(), [evidence.radiometry.in_units_of(radiometry) for evidence, _, _ in sources]
+    own, units = haze.ground(), [date.radiometry.in_units_of(radiometry) for date in dates]
     others = torch.stack(
-        [one.haze.ground()[bands] * unit for (one, bands, _), unit in zip(sources, units, strict=True)]
+        [one.evidence.haze.ground()[one.bands] * unit for one, unit in zip(sources, units, strict=True)]
     )
     differences = own - others
     known = (1 - wanted) * _surely_clear(haze) * clearness * differences.isfinite().all(1, keepdim=True)
     differences.nan_to_num_()
     usable = smoothstep(clearness, 0.1, 0.9) * smoothstep(trust, 0, ODD_SHARE) + 1e-3 * trust
-    shares = _interpolation(usable, [evidence.days for evidence, _, _ in sources]) / _mismatch(differences, known)
+    shares = _interpolation(usable, [date.days for date in dates]) / _mismatch(differences, known)
     shares = _agreeing(shares, others)
     shares = shares * smoothstep(shares, *MIN_SHARE)
 
     total, weight = torch.zeros((len(own), *inner.shape), device=own.device), torch.zeros_like(alpha)
-    for number, (evidence, bands, read) in enumerate(sources):
+    for number, source in enumerate(sources):
         part = Spread(shares[number]).over(inner) * (alpha > 0)
         if part.any():
-            unit, other, offset = units[number], evidence.haze, _matched(differences[number], known[number])
-            gain = unit / other.transmission[bands]
-            gain, offset = Spread(torch.cat([gain, offset - other.path_radiance[bands] * gain])).over(inner).chunk(2)
-            image = torch.addcmul(offset, gain, read())
+            other = source.evidence.haze
+            gain = units[number] / other.transmission[source.bands]
+            offset = _matched(differences[number], known[number]) - other.path_radiance[source.bands] * gain
+            gain, offset = Spread(torch.cat([gain, offset])).over(inner).chunk(2)
+            image = torch.addcmul(offset, gain, source.read())
             part = part * image[:1].isfinite()
             total.addcmul_(image.nan_to_num_(), part)
             weight += part
-    return total / weight.clamp_min(1e-9), alpha * smoothstep(weight, 0, 1e-3), cover
+    return Fill(inner, total / weight.clamp_min(1e-9), alpha * smoothstep(weight, 0, 1e-3), cover)
 
 
 def _surely_clear(haze: Haze) -> Tensor:

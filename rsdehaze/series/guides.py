@@ -26,14 +26,7 @@ from rsdehaze.scene.header import default_tile_size
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
-from rsdehaze.series.dates import (
-    at_level,
-    common_level,
-    days_between,
-    nearest_guides,
-    vote,
-    why_not_comparable,
-)
+from rsdehaze.series.dates import at_level, common_level, days_between, nearest_guides, vote, why_not_comparable
 from rsdehaze.series.reference import Evidence
 from tiling.grid import Window, split
 
@@ -44,9 +37,9 @@ _locks = [threading.Lock() for _ in range(64)]
 
 
 class GuideCache:
-    """The radiometry and fit of each guide, found once. With a private `folder`, its evidence waits there.
+    """The radiometry and fit of each guide, found once. Given a private `folder`, its evidence is kept there too.
 
-    For `whole_scenes` it is kept in blocks that do not overlap, and otherwise in the windows that were asked for.
+    For `whole_scenes` that is kept in blocks that do not overlap, and otherwise in the windows that were asked for.
     """
 
     def __init__(self, folder: Path | None = None, whole_scenes: bool = True) -> None:
@@ -55,6 +48,7 @@ class GuideCache:
         self._fits: dict[tuple[str, Radiometry], Fitted] = {}
 
     def surveyed(self, guide: Scene, workers: int | None) -> Scene:
+        """The guide with its radiometry settled."""
         if not guide.header.files:  # arrays have no names to tell them apart
             return guide.survey(workers)[0]
         if guide.name not in self._radiometry:
@@ -75,6 +69,7 @@ class GuideCache:
         return neighbour
 
     def keep_only(self, names: Sequence[str]) -> None:
+        """Forget all other guides, and delete their evidence."""
         for name in self._radiometry.keys() - set(names):
             del self._radiometry[name]
             self._fits = {key: fitted for key, fitted in self._fits.items() if key[0] != name}
@@ -103,8 +98,7 @@ def fit(
             advice.append(f"{guide.name} is not used as a guide: {reason}.")
         else:
             neighbours.append(cache.neighbour(guide, scene, method, how, workers))
-    scene = replace(scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *advice)))
-    return replace(Fitted.of(scene, sample, method, how), neighbours=neighbours)
+    return replace(Fitted.of(scene.with_advice(*advice), sample, method, how), neighbours=neighbours)
 
 
 def _kept_evidence(

@@ -48,16 +48,16 @@ def read_clear_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
 
     An optional scenes.csv gives each `name` its `place`, `level` and `sensor`.
     """
-    pieces = _pieces(folder, options)
-    grounds = [one for piece, radiometry, aerial in pieces for one in _as_surface(piece, radiometry, aerial)]
-    if not grounds:
-        raise SourceError(f"{folder} holds no scene with valid pixels")
-    return grounds
+    return _not_empty([one for piece in _pieces(folder, options) for one in _as_surface(*piece)], folder)
 
 
 def read_scenes(folder: Path, options: ReadOptions) -> list[Ground]:
     """Every raster in `folder` as it is."""
-    if not (grounds := [piece for piece, _, _ in _pieces(folder, options)]):
+    return _not_empty([piece for piece, _, _ in _pieces(folder, options)], folder)
+
+
+def _not_empty(grounds: list[Ground], folder: Path) -> list[Ground]:
+    if not grounds:
         raise SourceError(f"{folder} holds no scene with valid pixels")
     return grounds
 
@@ -193,6 +193,7 @@ def _clear_twin(hazy: Ground, scene: Scene, truth: Scene, window: Window) -> Gro
 
 
 def _as_surface(piece: Ground, radiometry: Radiometry, aerial: bool) -> list[Ground]:
+    """A clear piece as surface reflectance, estimated where it is at another level. A picture stays as it is."""
     # Ground with nothing dark in it, such as sand and snow, looks like haze.
     piece = replace(piece, deceptive=radiometry.is_reflectance and bool(piece.values[RED].median() > 0.22))
     if piece.is_picture or radiometry.level == "sr":

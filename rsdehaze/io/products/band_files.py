@@ -8,7 +8,7 @@ from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import peek_header
 from rsdehaze.io.products.bundle import Bundle
 from rsdehaze.io.products.product import Entry, Product, parse_xml, sentinel_2_scaling, text_of
-from rsdehaze.io.raster import Raster
+from rsdehaze.io.raster import read_header
 from rsdehaze.scene.bands import QUALITY_WORDS, band_number
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.sensors import COMMON_NAMES, SENSOR_TAG, simplified
@@ -51,6 +51,7 @@ class BandName:
 
 
 def band_in_name(stem: str) -> BandName | None:
+    """What a file's name says of its band, if it names one."""
     sizes = _PIXEL_SIZE.findall(stem)
     stem = _PIXEL_SIZE.sub("", stem).rstrip(" _.-")
     for quality, pattern in _PATTERNS:
@@ -78,7 +79,7 @@ _LEVEL_HINTS = {"sr": r"(?:msi)?l2a|l2s[pr]|hls|m[cyo]d(?:09|43)\w*", "toa": r"(
 
 
 @dataclass(frozen=True)
-class Sorted:
+class FolderFiles:
     """The rasters of a folder, by what they seem to be."""
 
     bands: list[tuple[BandName, Entry]] = field(default_factory=list)
@@ -86,9 +87,9 @@ class Sorted:
     others: list[tuple[Bundle, str]] = field(default_factory=list)
 
 
-def sort_files(bundle: Bundle) -> Sorted:
-    """Only files that are named like a band are opened."""
-    found = Sorted()
+def sort_files(bundle: Bundle) -> FolderFiles:
+    """Tell bands from quality bands and other rasters. Only files that are named like a band are opened."""
+    found = FolderFiles()
     for folder in (bundle, *(bundle.inside(name) for name in bundle.folders if is_resolution_folder(name))):
         envi = {file[: -len(".hdr")] for file in folder.files if file.lower().endswith(".hdr")}
         for file in folder.files:
@@ -111,7 +112,8 @@ def is_resolution_folder(name: str) -> bool:
     return re.fullmatch(r"R\d{1,4}m", name) is not None
 
 
-def read(bundle: Bundle, found: Sorted, selecting: bool) -> Product:
+def read(bundle: Bundle, found: FolderFiles, selecting: bool) -> Product:
+    """A folder's band files as one scene. A one-band file of unknown meaning is an error, unless `selecting`."""
     (first, first_entry), *rest = found.bands
     for named, entry in rest:
         if named.scene != first.scene:
@@ -154,10 +156,9 @@ def read(bundle: Bundle, found: Sorted, selecting: bool) -> Product:
 def _with_scaling(product: Product, bundle: Bundle, words: tuple[str, ...]) -> Product:
     """With what the names of the files, or Sentinel-2's metadata as AWS lays it out, say of their values."""
     scaling, tags, stated_by, metadata = None, dict(product.tags), None, []
-    if "raw" in words and SENSOR_TAG in tags:  # the Copernicus Browser, which also gives floats
-        (raster := Raster(product.entries[0].location)).close()
-        if raster.header.dtype == "uint16":
-            scaling, stated_by = (1 / 65535, 0.0), "the Copernicus Browser's file names"
+    # The Copernicus Browser names its files so, and also gives floats.
+    if "raw" in words and SENSOR_TAG in tags and read_header(product.entries[0].location).dtype == "uint16":
+        scaling, stated_by = (1 / 65535, 0.0), "the Copernicus Browser's file names"
     for file in (file for file in ("product_metadata.xml", "metadata.xml") if file in bundle.files and not scaling):
         root = parse_xml(bundle.metadata(file), bundle.shown(file)) if b"entinel" in bundle.metadata(file) else None
         name = "" if root is None else text_of(root, "PRODUCT_URI", "TILE_ID") or ""
@@ -194,5 +195,5 @@ def _hinted(hints: dict[str, str], words: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _some(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _some(names: list[str], limit: int = 6) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

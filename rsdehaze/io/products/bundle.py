@@ -70,13 +70,13 @@ class Bundle:
         return self.shown(name) if self.members is None else str(self.root)
 
     def metadata(self, name: str) -> bytes:
-        most = MAX_METADATA_BYTES + 1
         with _reading(self.shown(name)):
             path = self.shown(name) if self.members is None else self.members[self.prefix + name]
             with (open if self.members is None else self.archived.open)(path, "rb") as file:
-                content = file.read(most)
-        if len(content) == most:
-            raise SourceError(f"{self.shown(name)} is larger than the {most >> 20} MiB that metadata may take")
+                content = file.read(MAX_METADATA_BYTES + 1)
+        if len(content) > MAX_METADATA_BYTES:
+            limit = MAX_METADATA_BYTES >> 20
+            raise SourceError(f"{self.shown(name)} is larger than the {limit} MiB that metadata may take")
         return content
 
     def verify(self, name: str) -> None:

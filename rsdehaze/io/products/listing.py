@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -142,10 +143,7 @@ def is_mask_only(source: str) -> bool:
 
 
 def _is_binary(source: str) -> bool:
-    raster = Raster(source)
-    try:
+    with closing(Raster(source)) as raster:
         values = [np.unique(raster.read(window)[0]) for window in next(sample_windows(raster.header))]
-    finally:
-        raster.close()
     found = set(np.concatenate(values).tolist())
     return found <= {0, 1, 255} and found != {0}

@@ -47,6 +47,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Product:
+    """A scene that is spread over files: its bands, and what its metadata says of them all."""
+
     entries: list[Entry]
     tags: dict[str, str]
     metadata: list[str] = field(default_factory=list)
@@ -109,6 +111,7 @@ def parse_mtl(content: bytes, name: str) -> dict[str, dict[str, str]]:
 
 
 def number(text: str | None, key: str, name: str, low: float = -1e9, high: float = 1e9) -> float:
+    """The value of `key` in the metadata file `name`, which must lie from `low` to `high`."""
     if text is None:
         raise SourceError(f"{name} is not valid metadata: it has no {key}")
     try:

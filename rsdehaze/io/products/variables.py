@@ -8,7 +8,7 @@ import rasterio
 from rsdehaze.errors import SourceError
 from rsdehaze.io.gdal import environment, reported_as
 from rsdehaze.io.products.product import Entry, Product
-from rsdehaze.io.raster import Raster
+from rsdehaze.io.raster import read_header
 from rsdehaze.options import ReadOptions
 from rsdehaze.scene.bands import identify_bands
 from rsdehaze.scene.header import MAX_BANDS, BandHeader, Header
@@ -19,15 +19,11 @@ SUFFIXES = (".nc", ".nc4", ".h5", ".he5", ".hdf", ".zarr")
 def read(location: str) -> Product | str | None:
     """The variables that are bands; or GDAL's name for the only stack in the file; or None if it is a plain raster."""
     with environment(), reported_as(SourceError, f"cannot read {location}"), rasterio.open(location) as dataset:
-        names = (
-            []
-            if dataset.count
-            else [name for key, name in dataset.tags(ns="SUBDATASETS").items() if key.endswith("NAME")]
-        )
+        subdatasets = {} if dataset.count else dataset.tags(ns="SUBDATASETS")
+    names = [name for key, name in subdatasets.items() if key.endswith("NAME")]
     variables: dict[str, tuple[str, Header]] = {}
     for name in names[:MAX_BANDS]:
-        (raster := Raster(name)).close()
-        variables[re.split(r"[:/]", name)[-1].strip('"')] = name, raster.header
+        variables[re.split(r"[:/]", name)[-1].strip('"')] = name, read_header(name)
     planes = {variable: found for variable, found in variables.items() if len(found[1].bands) == 1}
     if not planes or (len(variables) - len(planes) == 1 and len(planes) < 3):
         stacks = [name for variable, (name, _) in variables.items() if variable not in planes]

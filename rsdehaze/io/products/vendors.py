@@ -9,9 +9,10 @@ from xml.etree.ElementTree import Element
 from rsdehaze.io.products.band_files import band_in_name
 from rsdehaze.io.products.bundle import read_metadata
 from rsdehaze.io.products.product import number, parse_xml, per_radiance, positive, sun_tags, text_of
-from rsdehaze.io.raster import Raster
+from rsdehaze.io.raster import read_header
 from rsdehaze.scene.header import Header
 from rsdehaze.scene.radiometry import LEVEL_TAG
+from rsdehaze.scene.scaling import REFLECTANCE_SCALE
 from rsdehaze.scene.sensors import SENSOR_TAG
 from rsdehaze.scene.time import acquired
 
@@ -22,37 +23,12 @@ _DIMAP_NAMES = {
 }  # fmt: skip
 # In the order in which they are stored.
 _IMD_NAMES = {
-    "C": "coastal",
-    "B": "blue",
-    "G": "green",
-    "Y": "yellow",
-    "R": "red",
-    "RE": "rededge",
-    "N": "nir",
-    "N2": "nir2",
-}
+    "C": "coastal", "B": "blue", "G": "green", "Y": "yellow", "R": "red", "RE": "rededge", "N": "nir", "N2": "nir2",
+}  # fmt: skip
 # The sun's irradiance in each band, in W / (m2 um): Thuillier 2003, as Maxar publishes it.
 _IMD_IRRADIANCE = {
-    "WV02": {
-        "C": 1773.81,
-        "B": 2007.27,
-        "G": 1829.62,
-        "Y": 1701.85,
-        "R": 1538.85,
-        "RE": 1346.09,
-        "N": 1053.21,
-        "N2": 856.6,
-    },
-    "WV03": {
-        "C": 1757.89,
-        "B": 2004.61,
-        "G": 1830.18,
-        "Y": 1712.07,
-        "R": 1535.33,
-        "RE": 1348.08,
-        "N": 1055.94,
-        "N2": 858.77,
-    },
+    "WV02": dict(zip(_IMD_NAMES, (1773.81, 2007.27, 1829.62, 1701.85, 1538.85, 1346.09, 1053.21, 856.6), strict=True)),
+    "WV03": dict(zip(_IMD_NAMES, (1757.89, 2004.61, 1830.18, 1712.07, 1535.33, 1348.08, 1055.94, 858.77), strict=True)),
     "GE01": {"B": 1993.18, "G": 1828.83, "R": 1491.49, "N": 1022.58},
     "QB02": {"B": 1949.59, "G": 1823.64, "R": 1553.78, "N": 1102.85},
 }
@@ -68,6 +44,7 @@ def described(header: Header, location: str) -> Header:
 
 
 def _with(header: Header, names: list[str] | None, scalings: Scalings | None, stated_by: str, **tags: str) -> Header:
+    """The header with whichever of the names and the scales and offsets are given."""
     bands = list(header.bands)
     for index, band in enumerate(bands):
         band = replace(band, description=names[index], colour="undefined") if names else band
@@ -88,7 +65,7 @@ def _force(header: Header, _location: str) -> Header | None:
     if match is None or header.dtype.name != "int16":
         return None
     level = {LEVEL_TAG: "toa" if match[1] == "TOA" else "sr"}
-    return _with(header, None, [(1e-4, 0)] * len(header.bands), "FORCE's file name", **level)
+    return _with(header, None, [(REFLECTANCE_SCALE, 0)] * len(header.bands), "FORCE's file name", **level)
 
 
 def _planet_order(header: Header, _location: str) -> Header | None:
@@ -104,11 +81,10 @@ def _vrt(header: Header, _location: str) -> Header | None:
     """gdalbuildvrt drops the names of bands, so they are taken from each band's first source."""
     if header.storage.get("DRIVER") != "VRT" or any(band.description for band in header.bands) or not header.sources:
         return None
-    sources = {file: Raster(file) for file, _ in header.sources}
+    sources = {file: read_header(file) for file in dict(header.sources)}
     bands, tags = [], {}
     for own, (file, index) in zip(header.bands, header.sources, strict=True):
-        sources[file].close()
-        source, named = sources[file].header, band_in_name(PurePath(file).stem)
+        source, named = sources[file], band_in_name(PurePath(file).stem)
         name = source.bands[index].description or (named.band if named and len(source.bands) == 1 else None)
         bands.append(replace(own, description=name, tags={**source.bands[index].tags, **own.tags}))
         tags = {key: source.tag(key) for key in (SENSOR_TAG, LEVEL_TAG) if source.tag(key) and not header.tag(key)}
@@ -159,18 +135,15 @@ def _imd(header: Header, _location: str) -> Header | None:
     ids = [band for band in _IMD_NAMES if f"BAND_{band}.ABSCALFACTOR" in imd]
     if len(ids) != len(header.bands) or len(ids) < 4:
         return None
-    name, names, irradiance = (
-        f"the IMD of {header.name}",
-        [_IMD_NAMES[band] for band in ids],
-        _IMD_IRRADIANCE.get(imd.get("SATID", "")),
-    )
+    name, names = f"the IMD of {header.name}", [_IMD_NAMES[band] for band in ids]
+    irradiance = _IMD_IRRADIANCE.get(imd.get("SATID", ""))
     sun = [number(imd.get(key), key, name, -90, 360) for key in ("MEANSUNEL", "MEANSUNAZ")]
     header = header.tagged(
         {SENSOR_TAG: "worldview", "ACQUISITION_DATE": imd.get("FIRSTLINETIME", ""), **sun_tags(*sun)}
     )
     enhancement = imd.get("RADIOMETRICENHANCEMENT", "Off").upper()
     if enhancement == "ACOMP":
-        return _with(header, names, [(1e-4, 0)] * len(ids), "the IMD", **{LEVEL_TAG: "sr"})
+        return _with(header, names, [(REFLECTANCE_SCALE, 0)] * len(ids), "the IMD", **{LEVEL_TAG: "sr"})
     if enhancement != "OFF" or irradiance is None:  # stretched for viewing, or of a satellite that is not listed
         return _with(header, names, None, "the IMD")
     scalings = []

@@ -90,7 +90,7 @@ def _restore(path_radiance: list[float], patch: Patch) -> Tensor:
 # A clear sky over low ground shows up to this much in the band; less variation than that is no cirrus.
 CLEAR_REFLECTANCE = 0.002
 # The slope is one over the transmission of the vapour above the cloud. A steeper one belongs to lower cloud.
-STEEPEST = 4.0
+MAX_SLOPE = 4.0
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class CirrusCorrection(Method):
         if highest - lowest > CLEAR_REFLECTANCE:
             # Where most of the scene is clear, its levels would say more about the ground than about cirrus.
             levels, dark = lower_envelope(cirrus[clouded], survey.values()[:, clouded])
-            rates = falling(survey, slopes(levels, dark.T)).clamp_max(STEEPEST).tolist()
+            rates = falling(survey, slopes(levels, dark.T)).clamp_max(MAX_SLOPE).tolist()
         return Restorer(
             partial(self._restore, band, clear, rates), self.radius, facts={"slopes": rates, "clear": clear}
         )
@@ -211,7 +211,7 @@ class HazeOptimizedTransform(Method):
 
 
 # Haze stands out from the ground only in visible light.
-LONGEST_UM = 0.7
+MAX_VISIBLE_UM = 0.7
 # The map's blocks that rise furthest over their surroundings are bright objects.
 ORDINARY_SHARE = 0.9
 
@@ -290,8 +290,8 @@ def _dark_map(image: Tensor, weight: Tensor, block: int) -> Tensor:
 
 
 def _shortest(header: Header, bands: BandSet) -> list[int]:
-    lengths = sorted((bands.bands[index].wavelength_um or LONGEST_UM, index) for index in bands.having("spectral"))
-    visible = [index for length, index in lengths if length < LONGEST_UM]
+    lengths = sorted((bands.bands[index].wavelength_um or MAX_VISIBLE_UM, index) for index in bands.having("spectral"))
+    visible = [index for length, index in lengths if length < MAX_VISIBLE_UM]
     if len(visible) < 2:
         raise MethodError(
             f"htm needs two visible bands, best blue and green, but {header.name} is known to have {len(visible)}; "
