@@ -1,6 +1,7 @@
 """`render`: a scene as an 8-bit true-colour picture."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -70,18 +71,20 @@ def render(
     """
     read, path = ReadOptions.among(locals()), output_path(target)
     threads, driver = checked("workers", workers) or default_workers(), PICTURE_DRIVERS.get(path.suffix.lower())
-    others = [stretch_from] if isinstance(stretch_from, str | PathLike) else list(stretch_from)
-    with (
-        open_file(source, read) as scene,
-        staged(path, [*scene.header.files, *others], checked("overwrite", overwrite)) as draft,
-    ):
+    with open_file(source, read) as scene, ExitStack() as stack:
+        others = []
+        for other in [stretch_from] if isinstance(stretch_from, str | PathLike) else stretch_from:
+            with open_beside(other, scene) as opened:  # closed until it is read, so that few files are open
+                others.append(opened)
+        inputs = [file for one in (scene, *others) for file in one.header.files]
+        draft = stack.enter_context(staged(path, inputs, checked("overwrite", overwrite)))
         area = area_of_interest(aoi, aoi_crs, scene.header)
         scene, samples = _in_colour(scene, threads)
         samples = [] if others else samples
-        for other in others:
-            with open_beside(other, scene) as opened:
-                opened, own = _in_colour(opened, threads)
-                samples += [values * opened.radiometry.in_units_of(scene.radiometry) for values in own]
+        for opened in others:
+            with opened:
+                surveyed, own = _in_colour(opened, threads)
+                samples += [values * surveyed.radiometry.in_units_of(scene.radiometry) for values in own]
         black, white = _stretch(np.hstack([np.empty((3, 0)), *samples]), scene.radiometry.level)
         header = _header(area.cropped(scene.header) if area else scene.header, transparent=driver != "JPEG")
         layout = Layout.for_path(path, header, 1024, {}, threads, cog=driver is None)

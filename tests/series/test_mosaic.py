@@ -5,6 +5,7 @@ from PIL import Image
 from rio_cogeo import cog_validate
 
 import rsdehaze
+from tests.products import band_folder
 from tests.support import NAMES, TRANSFORM, clear, clouded, cube, difference, hazy, invoke, moved, psnr, read, write
 
 SHAPE = (256, 512)
@@ -156,6 +157,12 @@ def test_render_shows_saturated_pixels_unless_they_are_masked(tmp_path):
     rsdehaze.render(write(tmp_path / "in.tif", values, mask=mask), tmp_path / "out.png")
     picture = read(tmp_path / "out.png")
     assert np.array_equal(picture[3] > 0, mask) and (picture[:, 10:20] == 255).all()
+
+
+def test_render_does_not_replace_a_band_of_a_scene_that_gives_its_stretch(hazy_file, tmp_path):
+    folder = band_folder(tmp_path / "bands", size=64)
+    with pytest.raises(rsdehaze.TargetError, match="is an input"):
+        rsdehaze.render(hazy_file, folder / "B02.tif", stretch_from=folder, overwrite=True)
 
 
 def test_render_takes_the_sky_s_blue_out_and_can_share_a_stretch(tmp_path):
