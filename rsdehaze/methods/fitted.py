@@ -14,27 +14,24 @@ from torch import Tensor
 
 from rsdehaze.errors import SourceError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.fine_pixels import smooth_by_metres
 from rsdehaze.methods.haze import Haze
 from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
-from rsdehaze.ops.cells import CELL, quantiles
+from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.device import tile_settings
-from rsdehaze.ops.encode import rewrite, to_device, to_stored, towards, unchanged
+from rsdehaze.ops.encode import Correction, rewrite, to_device, to_stored, towards, unchanged
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import Block
 from rsdehaze.series.fill import REACH_CELLS as FILL_REACH_CELLS
-from rsdehaze.series.fill import filled
+from rsdehaze.series.fill import Fill, FillSource, find_fill
 from rsdehaze.series.reference import Evidence
 from rsdehaze.version import __version__
 from tiling.grid import Tile, Window
 
 log = logging.getLogger(__name__)
-
-# Below the first pixel size a window is smaller than a building; from the second it spans a street block.
-PIXEL_SIZE_RANGE_M = (0.15, 1.5)
-SCENE_QUANTILE = 0.2
 
 
 @dataclass(frozen=True)
@@ -96,11 +93,11 @@ class Fitted:
                 from rsdehaze.methods.dcp import BandwiseDarkChannel
 
                 estimator = BandwiseDarkChannel().prepare(survey)
-        if advice := (*restorer.advice, *coverage_advice(survey)):
-            scene = replace(scene, settled=replace(scene.radiometry, advice=(*scene.radiometry.advice, *advice)))
+        scene = scene.with_advice(*restorer.advice, *coverage_advice(survey))
         return cls(scene, method, options, restorer, guides, estimator)
 
     def tile(self, core: Window) -> Tile:
+        """A core with the halo that restoring it needs."""
         halo = max(self.restorer.halo, self.haze_estimator.halo if self.haze_estimator else 0)
         halo += dates_halo(self.options) if self.neighbours else 0
         return Tile.around(core, self.scene.grid.shape, halo, int(np.lcm(self.restorer.align, CELL)))
@@ -111,41 +108,44 @@ class Fitted:
         if block.valid is not None and not block.valid[self.scene.spectral].any():
             return None
         patch = Patch.of(block, self.scene.radiometry, device)
-        haze = self.restorer.function(patch)
+        haze = _estimate(self.restorer, patch)
         return Evidence.of(patch, haze, window, with_texture).to("cpu") if isinstance(haze, Haze) else None
 
     def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
         """Restore the core of a tile, given its padded window. Call through `device_queue`."""
-        header, radiometry, strength = self.scene.header, self.scene.radiometry, self.options.strength
-        patch = Patch.of(block, radiometry, device, self.guides, self.options.radar)
-        haze: Any = None
-        blank = block.valid is not None and not block.valid.any()
-        others = [
-            (other, found) for other in self.neighbours if not blank and (found := other.evidence(tile.padded, device))
-        ]
-        if blank:
-            correct = unchanged
-        elif isinstance(result := self.restorer.function(replace(patch, others=[found for _, found in others])), Haze):
-            saturated, black = patch.saturated(), patch.tensor(radiometry.black)
-            haze = result if saturated is None else result.clouded(saturated)
-            correct = (haze if strength == 1 else haze.scaled(strength)).inversion(*patch.scaling(), black)
-            if self.options.fill and (fill := self._fill(haze, others, tile, device)):
-                haze, correct = replace(haze, filled=fill[2]), partial(_blended, correct, fill, patch, tile.inner)
-        else:
-            correct = towards(result, strength, *patch.scaling())
-            haze = self.haze_estimator and self.haze_estimator.function(patch)
+        header = self.scene.header
+        patch = Patch.of(block, self.scene.radiometry, device, self.guides, self.options.radar)
+        is_blank = block.valid is not None and not block.valid.any()
+        correct, haze = (unchanged, None) if is_blank else self._correction(patch, tile, device)
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)
         return Restored(tile, block, patch, values, haze)
 
-    def _fill(self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device) -> Any:
+    def _correction(self, patch: Patch, tile: Tile, device: torch.device) -> tuple[Correction, Haze | None]:
+        """What to do to the stored values, and the haze for the layers and the report."""
+        strength = self.options.strength
+        others = [(other, found) for other in self.neighbours if (found := other.evidence(tile.padded, device))]
+        result = _estimate(self.restorer, replace(patch, others=[found for _, found in others]))
+        if not isinstance(result, Haze):
+            haze = _estimate(self.haze_estimator, patch) if self.haze_estimator else None
+            assert not isinstance(haze, Tensor)
+            return towards(result, strength, *patch.scaling()), haze
+        scaled = result if strength == 1 else result.scaled(strength)
+        correct = scaled.inversion(*patch.scaling(), patch.tensor(self.scene.radiometry.black))
+        if self.options.fill and (fill := self._fill(result, others, tile, device)):
+            return fill.after(correct, *patch.scaling()), replace(result, filled=fill.cell_share)
+        return correct, result
+
+    def _fill(
+        self, haze: Haze, others: list[tuple[Neighbour, Evidence]], tile: Tile, device: torch.device
+    ) -> Fill | None:
         sources = []
         for other, evidence in others:
             scene = other.fitted.scene
             with suppress(SourceError):  # a date that lacks one of the bands cannot fill
                 bands = self.scene.bands.matches_in(scene.bands, scene.name)
                 read = partial(_pixels, replace(scene, spectral=bands), tile.core, device)
-                sources.append((evidence, [scene.spectral.index(band) for band in bands], read))
-        return filled(haze, self.scene.radiometry, sources, tile.inner) if sources else None
+                sources.append(FillSource(evidence, [scene.spectral.index(band) for band in bands], read))
+        return find_fill(haze, self.scene.radiometry, sources, tile.inner) if sources else None
 
     def stored(self, restored: Restored) -> np.ndarray:
         """The core's values in the scene's own type."""
@@ -171,8 +171,8 @@ class Fitted:
         taken = self.scene.radiometry
         if self.guides and self.guides[0].radiometry.level != taken.level:
             taken = self.guides[0].radiometry
-        inherited, level = self.scene.header.tags.get("", {}), taken.level if taken.level_certain else None
-        return with_provenance(inherited, self.method, self.options, self.restorer.facts.get("weights"), level)
+        inherited, weights = self.scene.header.tags.get("", {}), self.restorer.facts.get("weights")
+        return with_provenance(inherited, self.method, self.options, weights, taken.certain_level)
 
 
 @dataclass(frozen=True)
@@ -214,48 +214,13 @@ def with_provenance(
     return kept | {name: value for name, value in ours.items() if value}
 
 
+def _estimate(restorer: Restorer, patch: Patch) -> Haze | Tensor:
+    """The method's result. Saturated cloud is kept from methods as a blemish, so it is marked here."""
+    result = restorer.function(patch)
+    if isinstance(result, Haze) and (saturated := patch.saturated()) is not None:
+        return result.clouded(saturated)
+    return result
+
+
 def _pixels(scene: Scene, window: Window, device: torch.device) -> Tensor:
     return to_device(scene.image(window), device)
-
-
-def _blended(
-    correct: Callable[[Tensor, Window], Tensor],
-    fill: tuple[Tensor, ...],
-    patch: Patch,
-    inner: Window,
-    stored: Tensor,
-    strip: Window,
-) -> Tensor:
-    """`correct`, and then the filled image in its share of each pixel."""
-    image, share = (part[:, *strip.relative_to(inner).slices] for part in fill[:2])
-    scale, offset = patch.scaling()
-    return correct(stored, strip).lerp_((image - offset) / scale, share)
-
-
-def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:
-    """Hold local haze down to what most of the scene shows, the more so the finer its pixels.
-
-    Haze is smooth over metres, not pixels: in very fine imagery one white roof fills a method's whole view.
-    """
-    size, (finest, coarsest) = survey.header.grid.pixel_size_m, PIXEL_SIZE_RANGE_M
-    if size is None or size >= coarsest:
-        return restorer
-
-    def measured(patch: Patch) -> Tensor:
-        haze = restorer.function(patch)
-        assert isinstance(haze, Haze)
-        return torch.cat([haze.amount, haze.weight])
-
-    amount, weight = survey.gather(measured)
-    usual = float(quantiles(amount, weight > 0, (SCENE_QUANTILE,)))
-    trust = max(0.0, (size - finest) / (coarsest - finest))
-    return replace(restorer, function=partial(_limited, restorer.function, usual, trust))
-
-
-def _limited(estimate: Callable[[Patch], Haze | Tensor], usual: float, trust: float, patch: Patch) -> Haze:
-    haze = estimate(patch)
-    assert isinstance(haze, Haze)
-    amount = haze.amount.clamp_min(1e-6)
-    allowed = torch.minimum(amount, 1.5 * usual + trust * amount)
-    # Scaling acts on the gain, 1 / t - 1.
-    return replace(haze.scaled(allowed * (1 - amount) / (amount * (1 - allowed))), opacity=haze.opacity * trust**0.25)
