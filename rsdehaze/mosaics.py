@@ -36,6 +36,7 @@ from rsdehaze.options import (
 )
 from rsdehaze.run import area_of_interest
 from rsdehaze.scene.header import BandHeader, Header
+from rsdehaze.scene.radiometry import LEVEL_ADVICE
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import CLASS_MEANINGS, CLOUD, clipped
 from rsdehaze.series.dates import at_level, common_level, require_comparable, vote
@@ -85,8 +86,8 @@ def mosaic(
         target: The GeoTIFF to write. NAME.source.tif beside it says which scene each pixel came from.
 
     Returns:
-        `sources`, with each scene's `name` and its `share` of the pixels; and `cloud_fraction`, the share that is
-        cloud or shadow in every scene.
+        `sources`, with each scene's `name`, its `share` of the pixels and any `advice` on how it was read; and
+        `cloud_fraction`, the share that is cloud or shadow in every scene.
     """
     given = locals()
     read, how = ReadOptions.among(given), MethodOptions.among({**given, "method": "physnet"})
@@ -124,7 +125,10 @@ def mosaic(
         stream(task, list(split(region, (layout.tile_size,) * 2)), consume, threads, progress)
     total = max(1, int(pixels[1:].sum()))
     shares = (pixels[1:] / total).tolist()
-    used = [{"name": scene.name, "share": share} for scene, share in zip(scenes, shares, strict=True)]
+    used = [
+        {"name": one.scene.name, "share": share, "advice": sorted(set(one.scene.radiometry.advice) - {LEVEL_ADVICE})}
+        for one, share in zip(fits, shares, strict=True)
+    ]
     return {"target": str(path), "sources": used, "cloud_fraction": hidden / total}
 
 

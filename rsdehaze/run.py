@@ -112,9 +112,8 @@ def run_file(
         finished = time.perf_counter()
 
         # Report.
-        radiometry = scene.radiometry
-        if reference and (mismatch := radiometry.level_mismatch(reference.radiometry, reference.name)):
-            radiometry = replace(radiometry, advice=(*radiometry.advice, f"{mismatch}."))
+        if reference and (mismatch := scene.radiometry.level_mismatch(reference.radiometry, reference.name)):
+            scene = scene.with_advice(f"{mismatch}.")
         data = {
             "format_version": FORMAT_VERSION,
             "rsdehaze_version": __version__,
@@ -130,7 +129,7 @@ def run_file(
                 "workers": scheduler.threads,
                 "creation_options": layout.final or layout.options,
             },
-            "scene": replace(scene, header=header, settled=radiometry).describe(),
+            "scene": replace(scene, header=header).describe(),
             "survey": dict(fitted.restorer.facts),
             "haze": tally.haze(),
             "metrics": tally.metrics(),

@@ -89,6 +89,9 @@ def mosaic(sources: tuple[str, ...], target: str, quiet: bool, **given: Any) -> 
     if not quiet:
         click.echo(table([[f"{one['share']:.1%}", one["name"]] for one in made["sources"]]))
         click.echo(f"{target}: {made['cloud_fraction']:.1%} is cloud or shadow in every scene")
+        for one in made["sources"]:
+            for advice in one["advice"]:
+                click.echo(f"{one['name']}: {advice}")
 
 
 @click.command(cls=Command)

@@ -116,6 +116,17 @@ class _Measurements:
         return block.values if block.valid is None else np.where(block.valid, block.values, np.float32("nan")), None
 
 
+class _OutsideFlags:
+    """The flags of all of a scene's exclusions, as one band."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self.close = scene, scene.close
+        self.header = replace(scene.header, bands=scene.header.bands[:1], nodata=None, has_mask=False)
+
+    def read(self, window: Window) -> tuple[np.ndarray, None]:
+        return np.bitwise_or.reduce(self._scene.outside_flags(window))[None], None
+
+
 class _Shifted:
     """A float source on a grid that differs from its own by whole pixels, which needs no resampling."""
 
@@ -179,9 +190,13 @@ def scene_on_grid(scene: Scene, wanted: Header) -> Scene:
         return scene
     if not overlaps(scene.header, wanted):
         raise SourceError(f"{scene.name} does not overlap {wanted.name}")
-    source: Source
-    if (corner := scene.grid.corner_of(wanted.grid)) is not None:
-        source = _Shifted(_Measurements(scene), wanted.grid, corner)
-    else:
-        source = Warped(_Measurements(scene), wanted.grid, Resampling.bilinear, scene.bands.having("qa"))
-    return replace(scene, source=source, header=source.header, sidecars={}, exclusions=(), whole=None)
+    corner = scene.grid.corner_of(wanted.grid)
+
+    def placed(source: Source, resampling: Resampling, categorical: Sequence[int] = ()) -> Source:
+        if corner is None:
+            return Warped(source, wanted.grid, resampling, categorical)
+        return _Shifted(source, wanted.grid, corner)
+
+    source = placed(_Measurements(scene), Resampling.bilinear, scene.bands.having("qa"))
+    flags = (placed(_OutsideFlags(scene), Resampling.nearest),) if scene.exclusions else ()
+    return replace(scene, source=source, header=source.header, sidecars={}, exclusions=flags, whole=None)

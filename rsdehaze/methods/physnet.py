@@ -28,6 +28,8 @@ NEGLIGIBLE = (0.003, 0.007)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
 GLARE = (0.36, 0.5)
 TYPICAL_CONTRAST = 0.02
+# A deviation below this is rounding.
+SINGLE_VALUE = 1e-5
 SHADOW_RADIUS_CELLS = 3
 GLARE_RADIUS_CELLS = 10
 # From pictures with dark shadows, where there is little reason to expect haze at all, to those with light ones.
@@ -196,6 +198,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
     sand = sand_in(by_slot.mean[0]) * (patch.radiometry.is_reflectance and context.weights.knows_cloud)
     cloud, shadow = _cloud_and_shadow(context, prediction, sand, patch.flags)
+    if patch.radiometry.is_reflectance and context.weights.knows_cloud:
+        cloud = cloud.maximum(_saturated(cells, context.shortest))
     haze = Haze(
         transmission=1 / gain,
         path_radiance=(bias + shift * (gain - 1)) / (-scale * gain),
@@ -243,6 +247,12 @@ def _cloud_and_shadow(
         }
         cloud, shadow = cloud + flagged[FLAG_CLOUD] - flagged[FLAG_SNOW], shadow + flagged[FLAG_SHADOW]
     return cloud.sigmoid(), shadow.sigmoid()
+
+
+def _saturated(cells: Cells, band: int) -> Tensor:
+    """1 in bright cells of a single value. No ground shows there, whatever the network makes of their evenness."""
+    flat = (cells.deviation[band] < SINGLE_VALUE) & (cells.weight[band] == 1)
+    return (flat & (cells.mean[band] > GLARE[1]))[None].float()
 
 
 def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> Tensor:

@@ -117,8 +117,9 @@ class Scene:
         return Block(window, values, valid, mask, flags, trusted)
 
     def outside_flags(self, window: Window) -> list[np.ndarray]:
-        """The flags of each of the `exclusions`."""
-        return [exclusion.read(window)[0][0] for exclusion in self.exclusions]
+        """The flags of each of the `exclusions`. One that was moved to this grid is NaN beyond its own."""
+        planes = (exclusion.read(window)[0][0] for exclusion in self.exclusions)
+        return [np.nan_to_num(plane, copy=False).astype("uint8", copy=False) for plane in planes]
 
     def image(self, window: Window) -> np.ndarray:
         """The `spectral` bands in working units; NaN in all of them where any is invalid."""

@@ -34,11 +34,14 @@ def test_an_overcast_scene_says_so_and_is_not_painted(tmp_path, method):
 
 
 @pytest.mark.parametrize("method", ["physnet", "dcp"])
-def test_cloud_that_saturates_each_band_at_its_own_value_is_cloud(method):
-    values = hazy(SHAPE).copy()
-    values[:, 96:136, 96:136] = np.array([9000, 8500, 8000, 9500])[:, None, None]
+@pytest.mark.parametrize(
+    ("ground", "end", "ceilings"), [(hazy, 136, [9000, 8500, 8000, 9500]), (clear, 224, [6000, 6100, 6200, 6300])]
+)
+def test_cloud_that_saturates_each_band_at_its_own_value_is_cloud(method, ground, end, ceilings):
+    values = ground(SHAPE).copy()
+    values[:, 96:end, 96:end] = np.array(ceilings)[:, None, None]
     found = rsdehaze.estimate_haze(scene(values), method, level="sr")
-    assert (found["class"][96:136, 96:136] == CLOUD).all() and found.usable[:64].all()
+    assert (found["class"][96:end, 96:end] == CLOUD).all() and found.usable[:64].all()
 
 
 def test_a_product_s_cloud_flags_are_evidence_but_do_not_overrule_clear_ground():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import rasterio
@@ -5,8 +7,13 @@ from PIL import Image
 from rio_cogeo import cog_validate
 
 import rsdehaze
+from rsdehaze.io.opening import open_file
+from rsdehaze.io.regrid import scene_on_grid
+from rsdehaze.options import ReadOptions
+from rsdehaze.scene.validity import FLAG_CLOUD
 from tests.products import band_folder
 from tests.support import NAMES, TRANSFORM, clear, clouded, cube, difference, hazy, invoke, moved, psnr, read, write
+from tiling.grid import Window
 
 SHAPE = (256, 512)
 
@@ -180,3 +187,21 @@ def test_render_takes_the_sky_s_blue_out_and_can_share_a_stretch(tmp_path):
         != own
         == rsdehaze.render(bright, tmp_path / "b.png", stretch_from=surface)
     )
+
+
+@pytest.mark.parametrize("shift", [16, 16.3])
+def test_a_product_s_cloud_flags_move_with_its_scene_to_another_grid(tmp_path, shift):
+    scl = np.full((1, 64, 64), 4, "uint16")
+    scl[:, :, 32:] = 9
+    source = write(tmp_path / "in.tif", np.concatenate([clear((64, 64)), scl]), (*NAMES, "SCL"))
+    with open_file(source, ReadOptions(select=NAMES)) as scene:
+        wanted = replace(scene.header, grid=replace(scene.grid, transform=moved(0, shift)))
+        flags = scene_on_grid(scene, wanted).read(Window(0, 0, 64, 64)).flags
+    assert (flags[:, 16:48] == FLAG_CLOUD).all() and not flags[:, :16].any() and not flags[:, 48:].any()
+
+
+def test_a_mosaic_passes_on_what_was_doubtful_about_a_scene(tmp_path):
+    sources = halves(tmp_path, clear(SHAPE), clear(SHAPE))
+    write(tmp_path / "mask.tif", np.zeros((1, *SHAPE), "uint8"), None, nodata=None)
+    result = invoke("mosaic", *sources, tmp_path / "out.tif", "--mask", tmp_path / "mask.tif")
+    assert "b.tif: Every pixel is excluded" in result.output
