@@ -34,7 +34,7 @@ class Pattern:
     def over(self, window: Window) -> Tensor:
         noise = self.fractal.over(window)
         if self.creased:
-            noise = noise.square_().add_(0.03).log_().mul_(0.5).add_(0.5)
+            noise = noise.abs_().add_(0.05).log_().add_(0.5)
         if self.edge is None:
             depth = noise.mul_(self.variation).exp_()
         else:
@@ -73,12 +73,12 @@ class CloudTop:
     @classmethod
     def draw(cls, random: np.random.Generator, size: float) -> CloudTop:
         # Light diffuses within a cloud, so its top is smoother from pixel to pixel than snow on the ground is.
-        finest_px = log_uniform(random, 2.7, 8)
+        finest_px = log_uniform(random, 2.5, 5)
         lumps = Fractal.draw(random, size**0.5 * log_uniform(random, 14, 170), random.uniform(0.6, 1.5), 1, finest_px)
         gain = random.uniform(0.9, 1.35) if random.random() < 0.7 else random.uniform(0.4, 0.9)
         relief = Pattern(lumps, log_uniform(random, 0.008, 0.2))
         if random.random() < 0.5:
-            largest_px = size**0.5 * log_uniform(random, 30, 150)
+            largest_px = size**0.5 * log_uniform(random, 25, 130)
             cells = Fractal.draw(random, largest_px, random.uniform(0.9, 1.5), 1, finest_px)
             relief = replace(relief, texture=Pattern(cells, log_uniform(random, 0.03, 0.18), creased=True))
         return cls(gain, random.normal(0.04, 0.1), relief, random.uniform(0.1, 0.42))
@@ -257,7 +257,7 @@ def opaque_cloud(random: np.random.Generator, size: float, patchy: bool) -> Laye
         pattern, depth = _sheet(random, size, 0.6), log_uniform(random, 2.5, 70)
     return replace(
         layer,
-        pattern=_puffs(random, size, pattern, finest_px=7),
+        pattern=_puffs(random, size, pattern, finest_px=6),
         depth=depth,
         backscatter=log_uniform(random, 0.06, 0.22),
         backscatter_colour=random.uniform(-0.05, 0.05),

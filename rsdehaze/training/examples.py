@@ -17,13 +17,17 @@ from rsdehaze.networks.slots import (
     SLOT_NAMES,
     SLOT_UM,
     SLOTS,
+    SWIR16,
+    SWIR22,
 )
+from rsdehaze.ops.cells import pool
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import log_uniform
 from rsdehaze.simulation.landscape import softened
 from rsdehaze.simulation.layers import VEILS, Photographed
 from rsdehaze.simulation.sky import ClearSky, per_band
 from rsdehaze.training.ground import (
+    SNOW_BLUE,
     Ground,
     burnt,
     coastal,
@@ -67,6 +71,8 @@ COVER_SHARES = {
 GENERATED_SHARE = 0.24
 # Real snow is rare among clear scenes, and hard to tell from cloud.
 SNOW_WEIGHT = 4
+# As a share of its brightness, in pixels of 10 to 30 m.
+MAX_CLOUD_ROUGHNESS = 0.06
 FLATTENED_SHARE = 0.15
 # The sun shines through other haze than the sensor looks through, so the light on hazy ground varies by this much.
 SIDE_LIGHT = 0.1
@@ -190,6 +196,8 @@ class Simulated:
             top, left = random.integers(0, 2000, 2).tolist()
             hazed = sensor.record(today.values[slots], sky, Window(top, left, top + size, left + size))
             reference = spoiled(random, earlier, slots, sensor.encoded, level == "dn") if earlier else None
+            if today.snowy and not earlier and not {SWIR16, SWIR22} & set(slots):
+                hazed = _without_smooth_snow(hazed, today)
             code = LEVEL_CODES.index("reflectance" if unsure else level)
             examples.append(Example(hazed, _with_gaps(random, today.valid), slots, code, reference))
         return examples, one_scene
@@ -259,6 +267,16 @@ def _dates(
     if today.is_picture or not {RED, NIR} <= ground.slots or random.random() > 0.22:
         return today, today
     return changed(random, plain if random.random() < 0.7 else today)
+
+
+def _without_smooth_snow(hazed: Hazed, ground: Ground) -> Hazed:
+    """Without SWIR, only its roughness tells snow from overcast. Smooth snow gets no label, so doubt goes to cloud."""
+    cells = pool(ground.values[BLUE : RED + 1])
+    bright = cells.mean[0] > SNOW_BLUE
+    if bright.any() and (cells.roughness[-1] / cells.mean[-1])[bright].median() > MAX_CLOUD_ROUGHNESS:
+        return hazed
+    snow = (ground.values[BLUE] > SNOW_BLUE) & (hazed.opacity < 0.5)
+    return replace(hazed, opacity=hazed.opacity.masked_fill(snow, torch.nan))
 
 
 def _choose_slots(random: np.random.Generator, present: frozenset[int], level: str) -> list[int]:

@@ -42,6 +42,7 @@ GENERATED_KINDS = (
 GREEN_COVERS = ("crop", "crop", "forest", "scrub", "scrub", "dry grass")
 BARE_COVERS = ("soil", "grey soil", "stubble", "dry grass", "dry grass", "red soil", "scrub", "pale rock")
 MAX_GLARE = 0.25
+SNOW_BLUE = 0.35
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Ground:
     def snowy(self) -> bool:
         """Whether a good part of it is bright, and bluer than sand."""
         blue, red = self.values[[BLUE, RED], ::4, ::4]
-        return not self.is_picture and bool(((blue > 0.35) & (blue > 0.9 * red)).float().mean() > 0.15)
+        return not self.is_picture and bool(((blue > SNOW_BLUE) & (blue > 0.9 * red)).float().mean() > 0.15)
 
 
 def generate(random: np.random.Generator, count: int) -> list[Ground]:
@@ -170,7 +171,7 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
         # Their shrubs and single trees show, or nothing would tell them from cloud.
         shrubs = painter.noise(log_uniform(random, 5, 14), 0.3, log_uniform(random, 1, 2.5))
         shrubs = shrubs + painter.noise(120) * random.uniform(0, 0.6)
-        bare = smoothstep(shrubs, random.uniform(-1, 0.3), 2.5) * random.uniform(0.2, 0.7)
+        bare = smoothstep(shrubs, random.uniform(-1, 0.3), 2.5) * random.uniform(0.35, 0.9)
     cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 4)) * (1 - bare)
     cover = cover + (1 - cover) * random.uniform(0, 0.3) * (random.random() < 0.6)
     snow = painter.spectrum("snow").clamp_max(1.05) * random.uniform(0.75, 1)

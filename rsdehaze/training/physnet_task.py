@@ -26,7 +26,7 @@ STRIDE = 4
 RECIPE = (6000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
 TOLERATED, TOLERATED_WITH_GUIDE = 0.012, 0.005
-CLASS_WEIGHT = 0.012
+CLASS_WEIGHT = 0.02
 RING_PENALTY = 4
 HAZY_FROM = 0.005
 
