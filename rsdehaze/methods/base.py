@@ -167,11 +167,12 @@ class Restorer:
     """A method fitted to one scene. It must pickle.
 
     `function` returns either the `Haze` on the coarse grid (if the method is `coarse`) or the restored spectral
-    bands in working units. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
+    bands in working units. In place of those it may return a function that gives their change in any strip of the
+    tile. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
     multiples of `align` from the scene's origin. `facts` go into the report, and `advice` is shown as warnings.
     """
 
-    function: Callable[[Patch], Haze | Tensor]
+    function: Callable[[Patch], Haze | Tensor | Callable[[Window], Tensor]]
     halo: int = 0
     align: int = CELL
     facts: Mapping[str, Any] = field(default_factory=dict)

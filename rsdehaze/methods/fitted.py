@@ -252,7 +252,7 @@ def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:
     return replace(restorer, function=partial(_limited, restorer.function, usual, trust))
 
 
-def _limited(estimate: Callable[[Patch], Haze | Tensor], usual: float, trust: float, patch: Patch) -> Haze:
+def _limited(estimate: Callable[[Patch], object], usual: float, trust: float, patch: Patch) -> Haze:
     haze = estimate(patch)
     assert isinstance(haze, Haze)
     amount = haze.amount.clamp_min(1e-6)

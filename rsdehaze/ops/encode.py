@@ -75,10 +75,14 @@ def unchanged(stored: Tensor, _strip: Window, /) -> Tensor:
     return stored
 
 
-def towards(image: Tensor, strength: float, scale: Tensor, offset: Tensor) -> Callable[[Tensor, Window], Tensor]:
-    """The `correct` for `rewrite` that moves pixels towards an image in working units."""
+def towards(
+    image: Tensor | Callable[[Window], Tensor], strength: float, scale: Tensor, offset: Tensor
+) -> Callable[[Tensor, Window], Tensor]:
+    """The `correct` for `rewrite` that moves pixels towards an image, or by each strip's change, in working units."""
 
     def correct(stored: Tensor, strip: Window) -> Tensor:
+        if not isinstance(image, Tensor):
+            return stored.addcmul_(image(strip), strength / scale)
         # As a change in working units, so that a pixel the method left alone comes back to the bit.
         change = (image[:, *strip.slices] - stored.mul(scale).add_(offset)).nan_to_num_(0, 0, 0)
         return stored.addcmul_(change, strength / scale)
