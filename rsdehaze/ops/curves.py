@@ -6,13 +6,12 @@ throw a pixel into another bin.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rsdehaze.ops.cells import quantiles
+from rsdehaze.ops.cells import CELL, quantiles
 from tiling.grid import Shape, Window, split
 
 # Positions are rounded to this share of a level, so that 8-bit values land on theirs exactly.
@@ -20,27 +19,29 @@ SUBLEVELS = 1024
 
 
 def _between_levels(values: Tensor, levels: int) -> tuple[Tensor, Tensor]:
-    position = values.clamp(0, 1).mul_((levels - 1) * SUBLEVELS).round_().div_(SUBLEVELS)
-    lower = position.floor().clamp_max_(levels - 2)
-    return lower.long(), position.sub_(lower)
+    """The level at or below each value, and the share of the way to the next, which is 0 at the last level."""
+    position = values.clamp(0, 1).mul_((levels - 1) * SUBLEVELS).round_().mul_(1 / SUBLEVELS)
+    return position.long(), position.frac_()
+
+
+def _interpolated(tables: Tensor, lower: Tensor, share: Tensor) -> Tensor:
+    """Along the last axis of `tables`, the values `share` of the way from the entries `lower` to the next ones."""
+    return tables.gather(-1, lower).lerp_(tables[..., 1:].gather(-1, lower), share)
 
 
 def histogram(values: Tensor, weight: Tensor, levels: int) -> Tensor:
     """(band, level) counts of finite (band, pixel) values."""
     lower, share = _between_levels(values, levels)
-    counts = values.new_zeros((len(values), levels))
-    share.mul_(weight)
-    counts.scatter_add_(1, lower, weight - share)
-    return counts.scatter_add_(1, lower.add_(1), share)
+    counts, passed_up = values.new_zeros((2, len(values), levels))
+    counts.scatter_add_(1, lower, weight.to(share.dtype).expand_as(share))
+    passed_up.scatter_add_(1, lower, share.mul_(weight))
+    return counts - passed_up + passed_up.roll(1, 1)
 
 
 def look_up(curves: Tensor, values: Tensor) -> Tensor:
-    """(..., band, level) curves at (band, row, column) values; beyond 0 and 1 they are flat."""
+    """(band, level) curves at (band or 1, row, column) values; beyond 0 and 1 they are flat."""
     lower, share = _between_levels(values.flatten(1), curves.shape[-1])
-    lower = lower.expand(*curves.shape[:-1], -1)
-    return torch.addcmul(curves.gather(-1, lower), curves.diff().gather(-1, lower), share).unflatten(
-        -1, values.shape[1:]
-    )
+    return _interpolated(pad(curves, (0, 1)), lower.expand(len(curves), -1), share).unflatten(1, values.shape[1:])
 
 
 def band_quantiles(values: Tensor, *levels: float) -> Tensor:
@@ -53,16 +54,24 @@ LEVELS = 256
 
 @dataclass(frozen=True)
 class Regions:
-    """Regions of `size` pixels, laid from the scene's origin. All windows are in the scene's coordinates."""
+    """Regions of `size` pixels, laid from the scene's origin."""
 
     size: Shape
 
     @property
-    def reach(self) -> int:
-        return 3 * (max(self.size) + 1) // 2
+    def align(self) -> int:
+        """Patches hold whole regions if that adds little to them."""
+        rows, columns = self.size
+        return rows if rows == columns and rows % CELL == 0 else 1
+
+    @property
+    def halo(self) -> int:
+        """Half a region, out to the centres whose curves are blended, and the rest of those regions."""
+        side = max(self.size)
+        return side // 2 if self.align > 1 else 3 * (side + 1) // 2
 
     def around(self, window: Window, within: Window) -> Window:
-        """The regions whose curves reach `window`."""
+        """The regions whose curves reach `window`, in the scene's coordinates."""
         rows, columns = ((side + 1) // 2 for side in self.size)
         grown = Window(window.top - rows, window.left - columns, window.bottom + rows, window.right + columns)
         return grown.snapped(self.size).intersection(within)
@@ -75,27 +84,50 @@ class Regions:
             counts.append(histogram(image.flatten(1), weight.flatten(1), LEVELS))
         return torch.stack(counts).unflatten(0, (-(-area.shape[0] // self.size[0]), -1))
 
-    def blend(self, curves: Tensor, counts: Tensor, area: Window, image: Tensor, window: Window) -> Tensor:
-        """`image`, which covers `window`, through the curves of `area`. A region counts as much as it has pixels."""
-        margins = (0, 0, 0, 0, 1, 1, 1, 1)
-        curves, trust = pad(curves, margins), pad(counts.sum(-1, keepdim=True), margins)
-        result = torch.empty_like(image)
-        down = _spans(window.top - area.top, window.shape[0], self.size[0], image.device)
-        across = _spans(window.left - area.left, window.shape[1], self.size[1], image.device)
-        for (row, rows, row_shares), (column, columns, column_shares) in product(down, across):
-            corners = slice(row, row + 2), slice(column, column + 2)
-            shares = row_shares[:, None, None, :, None] * column_shares[:, None, None] * trust[corners][..., None]
-            mapped = look_up(curves[corners], image[:, rows, columns]).mul_(shares)
-            result[:, rows, columns] = mapped.sum((0, 1)) / shares.sum((0, 1)).clamp_min(1e-6)
-        return result
+    def blended(self, curves: Tensor, counts: Tensor, area: Window) -> Callable[[Tensor, Window], Tensor]:
+        """A function that takes an image, and the window that it covers, through the curves of `area`.
+
+        Between the centres of regions their curves are blended. A region counts as much as it has pixels.
+        """
+        pixels = counts.sum(-1, keepdim=True)
+        # Empty regions all around give every pixel four of them, and one more level gives the last a next one.
+        around = (0, 0, 1, 1, 1, 1)
+        curves, pixels = pad(curves * pixels, (0, 1, *around)), pad(pixels[..., 0], around)
+        curves, pixels = curves.movedim(2, 0).contiguous(), pixels.movedim(2, 0)
+
+        def blend(image: Tensor, window: Window) -> Tensor:
+            top, left, bottom, right = window.relative_to(area)
+            down = _Axis.of(top, bottom, self.size[0], image.device)
+            across = _Axis.of(left, right, self.size[1], image.device)
+            # Each row of pixels gets curves of its own, which leaves two to look up for a pixel in place of four.
+            tables = down.shares @ curves[:, down.regions, across.regions].flatten(2)
+            lower, share = _between_levels(image, LEVELS)
+            lower += across.earlier * (LEVELS + 1)
+            earlier, later = (_interpolated(part, lower, share) for part in (tables, tables[..., LEVELS + 1 :]))
+            total = down.shares @ pixels[:, down.regions, across.regions] @ across.shares.T
+            return earlier.lerp_(later, across.later_share).div_(total.clamp_min_(1e-6))
+
+        return blend
 
 
-def _spans(start: int, length: int, size: int, device: torch.device) -> list[tuple[int, slice, Tensor]]:
-    """Each run of pixels between two centres: the later region's number, the run, and the two regions' shares."""
-    spans = []
-    for region in range((start + size // 2) // size, (start + length - 1 + size // 2) // size + 1):
-        first = max(start, region * size - size // 2)
-        last = min(start + length, (region + 1) * size - size // 2)
-        later = torch.arange(first - region * size, last - region * size, device=device) / size + 0.5
-        spans.append((region, slice(first - start, last - start), torch.stack([1 - later, later])))
-    return spans
+@dataclass(frozen=True)
+class _Axis:
+    """A run of rows or columns, each of which lies between the centres of an earlier and a later region."""
+
+    regions: slice
+    """All of those regions, counted from the empty one before the first."""
+    earlier: Tensor
+    """Counted within `regions`."""
+    later_share: Tensor
+    shares: Tensor
+    """(row or column, region)."""
+
+    @classmethod
+    def of(cls, start: int, stop: int, size: int, device: torch.device) -> _Axis:
+        first, last = (start + size // 2) // size, (stop - 1 + size // 2) // size + 1
+        places = torch.arange(start, stop, device=device) - first * size
+        earlier = (places + size // 2) // size
+        later_share = (places - earlier * size) / size + 0.5
+        steps = torch.arange(last + 1 - first, device=device) - earlier[:, None]
+        shares = torch.lerp((steps == 0).float(), (steps == 1).float(), later_share[:, None])
+        return cls(slice(first, last + 1), earlier, later_share, shares)

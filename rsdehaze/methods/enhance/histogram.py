@@ -1,6 +1,5 @@
 """Histogram equalization, over the whole scene or by regions (CLAHE)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -9,8 +8,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.methods.base import COLOURS_UM, Method, Patch, Restorer, Survey, colour_bands, parameter
-from rsdehaze.methods.enhance.picture import Picture
-from rsdehaze.ops.cells import strips
+from rsdehaze.methods.enhance.picture import Enhance, Picture
 from rsdehaze.ops.colour import lightness, with_lightness
 from rsdehaze.ops.curves import LEVELS, Regions, histogram, look_up
 from rsdehaze.options import MethodOptions
@@ -36,7 +34,7 @@ class Equalize(Method):
     def prepare(self, survey: Survey) -> Restorer:
         picture = Picture.of(survey)
         curves = torch.stack([_curve(band[~band.isnan()]) for band in picture.sample(survey)])
-        return picture.restorer(partial(_enhance, picture, curves))
+        return picture.restorer(partial(_through, curves))
 
 
 def _curve(values: Tensor) -> Tensor:
@@ -47,11 +45,9 @@ def _curve(values: Tensor) -> Tensor:
     return ((total - darkest) / (len(values) - darkest)).clamp_min(0).float()
 
 
-def _enhance(picture: Picture, curves: Tensor, patch: Patch, window: Window) -> Tensor:
-    image = picture.read(patch, window)[0]
-    for band, curve in zip(image.split(1), curves.to(image.device).split(1), strict=True):
-        band.copy_(look_up(curve, band))
-    return image
+def _through(curves: Tensor, patch: Patch, _window: Window) -> Enhance:
+    curves = curves.to(patch.values.device)
+    return lambda image, _weight, _strip: look_up(curves, image)
 
 
 # A smaller region has too few pixels for a histogram.
@@ -60,42 +56,50 @@ MIN_REGION = 8
 
 @dataclass(frozen=True)
 class Equalizer:
-    """CLAHE fitted to a scene. `read` gives the picture and its weights at a window of a patch."""
+    """CLAHE fitted to a scene, as an `Enhancer`."""
 
-    read: Callable[[Patch, Window], tuple[Tensor, Tensor]]
+    picture: Picture
     regions: Regions
     on_lightness: bool
     clip: float
+    gains: list[float] | None = None
+    """Per band, a white balance that comes first."""
     boost: Tensor | None = None
     """Per channel, the share by which the clip limit rises for each unit of a region's standard deviation."""
-    most_boost: float = 0
+    max_boost: float = 0
+    gamma: float = 1
+
+    def _balanced(self, image: Tensor, patch: Patch) -> Tensor:
+        return image if self.gains is None else (image * patch.tensor(self.gains)).clamp_max_(1)
 
     def histograms(self, patch: Patch, area: Window) -> Tensor:
         def channels(region: Window) -> tuple[Tensor, Tensor]:
-            image, weight = self.read(patch, region.relative_to(patch.window))
+            image, weight = self.picture.read(patch, region.relative_to(patch.window))
+            image = self._balanced(image, patch)
             return lightness(image) if self.on_lightness else image, weight
 
         return self.regions.histograms(channels, area)
 
-    def __call__(self, patch: Patch, window: Window) -> Tensor:
-        place = patch.part(window).window
-        area = self.regions.around(place, patch.window)
+    def __call__(self, patch: Patch, window: Window) -> Enhance:
+        area = self.regions.around(patch.part(window).window, patch.window)
         counts = self.histograms(patch, area)
+        blend = self.regions.blended(self._curves(counts), counts, area.relative_to(patch.window))
+
+        def enhance(image: Tensor, _weight: Tensor, strip: Window) -> Tensor:
+            image = self._balanced(image, patch)
+            if self.on_lightness:
+                return with_lightness(image, blend(lightness(image), strip)).pow_(self.gamma)
+            return blend(image, strip).pow_(self.gamma)
+
+        return enhance
+
+    def _curves(self, counts: Tensor) -> Tensor:
         shares = _shares(counts)
         limit = torch.full_like(shares[..., :1], self.clip / LEVELS)
         if self.boost is not None:
-            limit *= 1 + (self.boost.to(limit.device) * _deviation(shares)).clamp_max(self.most_boost)
+            limit *= 1 + (self.boost.to(limit.device) * _deviation(shares)).clamp_max(self.max_boost)
         kept = torch.minimum(shares, limit)
-        curves = (kept + (1 - kept.sum(-1, keepdim=True)) / LEVELS).cumsum(-1)
-
-        image = self.read(patch, window)[0]
-        for strip in strips(len(image), place, image.device):
-            part = image[:, *strip.relative_to(place).slices]
-            if self.on_lightness:
-                part.copy_(with_lightness(part, self.regions.blend(curves, counts, area, lightness(part), strip)))
-            else:
-                part.copy_(self.regions.blend(curves, counts, area, part, strip))
-        return image
+        return (kept + (1 - kept.sum(-1, keepdim=True)) / LEVELS).cumsum(-1)
 
 
 @dataclass(frozen=True)
@@ -122,19 +126,20 @@ class Clahe(Method):
             colour_bands("channel=lightness", header, bands)
 
     def prepare(self, survey: Survey) -> Restorer:
-        picture, equalizer = self._fit(survey)
-        return picture.restorer(equalizer, equalizer.regions.reach, region=equalizer.regions.size)
+        equalizer = self._fit(survey)
+        regions = equalizer.regions
+        return equalizer.picture.restorer(equalizer, regions.halo, regions.align, region=regions.size)
 
     def regions(self, header: Header) -> Regions:
         rows, columns = (min(max(-(-side // self.grid), MIN_REGION), self.region) for side in header.shape)
         return Regions((rows, columns))
 
-    def _fit(self, survey: Survey) -> tuple[Picture, Equalizer]:
+    def _fit(self, survey: Survey) -> Equalizer:
         bands = survey.radiometry.bands
         is_rgb = survey.radiometry.level == "display" and None not in map(bands.nearest, COLOURS_UM.values())
         on_lightness = self.channel == "lightness" or (self.channel == "auto" and is_rgb)
         picture = Picture.of(survey, colour_bands("clahe", survey.header, bands) if on_lightness else None)
-        return picture, Equalizer(picture.read, self.regions(survey.header), on_lightness, self.clip)
+        return Equalizer(picture, self.regions(survey.header), on_lightness, self.clip)
 
 
 @dataclass(frozen=True)
@@ -151,15 +156,11 @@ class AdaptiveClahe(Clahe):
     beta: float = parameter(0.5, "how much the limit rises in the region of most contrast", 0, 10)
     gamma: float = parameter(0.8, "exponent applied last", 0.1, 3)
 
-    def prepare(self, survey: Survey) -> Restorer:
-        picture, equalizer = self._fit(survey)
+    def _fit(self, survey: Survey) -> Equalizer:
+        equalizer = super()._fit(survey)
         counts = torch.cat([equalizer.histograms(patch, patch.window).flatten(0, 1) for patch in survey.patches])
         widest = _deviation(_shares(counts)).amax(0).clamp_min(1 / LEVELS)
-        enhance = partial(self._enhance, replace(equalizer, boost=self.beta / widest, most_boost=self.beta))
-        return picture.restorer(enhance, equalizer.regions.reach, region=equalizer.regions.size)
-
-    def _enhance(self, equalizer: Equalizer, patch: Patch, window: Window) -> Tensor:
-        return equalizer(patch, window).pow_(self.gamma)
+        return replace(equalizer, boost=self.beta / widest, max_boost=self.beta, gamma=self.gamma)
 
 
 def _shares(counts: Tensor) -> Tensor:

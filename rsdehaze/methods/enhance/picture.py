@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rsdehaze.methods.base import Patch, Restorer, Survey
-from rsdehaze.ops.cells import strips
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.gaussian import Gaussian
 from tiling.grid import Shape, Window
@@ -20,8 +19,13 @@ TAIL = 0.001
 # One 8-bit level, added before a logarithm.
 PEDESTAL = 1 / 255
 
-Enhance = Callable[[Patch, Window], Tensor]
-"""The enhanced picture at a window of a patch."""
+# A change is made smaller by this factor, so that not even rounding takes a pixel below black.
+ROUNDING_MARGIN = 1 - 2**-21
+
+Enhance = Callable[[Tensor, Tensor, Window], Tensor]
+"""From the picture's values and weights in a strip, which it must leave as they are, to the enhanced values."""
+Enhancer = Callable[[Patch, Window], Enhance]
+"""Looks at what surrounds a window of a patch, and returns the function that enhances the window's strips."""
 
 
 @dataclass(frozen=True)
@@ -53,25 +57,21 @@ class Picture:
             black, white = black.min().expand(3), white.max().expand(3)
         return cls(bands, black.tolist(), white.tolist(), bool(rgb), survey.header.shape)
 
-    def _unclipped(self, patch: Patch) -> Tensor:
-        black = patch.tensor(self.black)
-        return patch.image(self.bands).sub_(black).div_(patch.tensor(self.white) - black)
-
     def read(self, patch: Patch, window: Window) -> tuple[Tensor, Tensor]:
         """Values from 0 to 1, and their weights."""
-        part = patch.part(window)
-        return self._unclipped(part).clamp_(0, 1), self._weight(part)
+        part, black = patch.part(window), patch.tensor(self.black)
+        image = part.image(self.bands).sub_(black).div_(patch.tensor(self.white) - black).clamp_(0, 1)
+        weight = part.weight(self.bands)
+        return image, weight.amin(0, keepdim=True) if self.colour and len(weight) > 1 else weight
 
-    def _weight(self, patch: Patch) -> Tensor:
-        weight = patch.weight(self.bands)
-        return weight.amin(0, keepdim=True) if self.colour else weight
-
-    def sample(self, survey: Survey, enhance: Enhance | None = None) -> Tensor:
+    def sample(self, survey: Survey, enhancer: Enhancer | None = None) -> Tensor:
         """(band, pixel) values of the picture, or of an enhancement of it; NaN where invalid."""
 
         def measured(patch: Patch, window: Window) -> Tensor:
             image, weight = self.read(patch, window)
-            return (enhance(patch, window) if enhance else image).masked_fill(weight == 0, torch.nan)
+            if enhancer:
+                image = enhancer(patch, window)(image, weight, window)
+            return image.masked_fill(weight == 0, torch.nan)
 
         return survey.pixels(measured)
 
@@ -86,13 +86,13 @@ class Picture:
 
         return Gaussian(sigma).over(read, patch.whole, window)
 
-    def restorer(self, enhance: Enhance, halo: int = 0, align: int = 1, **facts: Any) -> Restorer:
+    def restorer(self, enhancer: Enhancer, halo: int = 0, align: int = 1, **facts: Any) -> Restorer:
         """Bands outside the picture stay as they are, and so does what a pixel has beyond black or white."""
         facts = {"black": self.black, "white": self.white, **facts}
-        return Restorer(partial(self._restore, enhance, halo), halo, align, facts)
+        return Restorer(partial(self._changes, enhancer, halo), halo, align, facts)
 
-    def _restore(self, enhance: Enhance, halo: int, patch: Patch) -> Tensor:
-        # A halo can be several times the tile's area. It is only read, and its results are never looked at.
+    def _changes(self, enhancer: Enhancer, halo: int, patch: Patch) -> Callable[[Window], Tensor]:
+        # A halo can be several times the tile's area, and is only looked at.
         top, left, bottom, right = patch.window
         rows, columns = patch.window.shape
         window = Window(
@@ -101,16 +101,19 @@ class Picture:
             rows - halo * (bottom < self.shape[0]),
             columns - halo * (right < self.shape[1]),
         )
-        enhanced, span = enhance(patch, window), patch.tensor(self.white) - patch.tensor(self.black)
-        result = enhanced.new_empty((len(patch.spectral), rows, columns))
-        for strip in strips(len(result), window, result.device):
+        enhance = enhancer(patch, window)
+        spans = (patch.tensor(self.white) - patch.tensor(self.black)) * ROUNDING_MARGIN
+        places = [patch.spectral.index(band) for band in self.bands]
+
+        def change(strip: Window) -> Tensor:
             image, weight = self.read(patch, strip)
-            change = enhanced[:, *strip.relative_to(window).slices].clamp(0, 1).sub_(image).mul_(weight).mul_(span)
-            result[:, *strip.slices] = patch.part(strip).image()
-            for band, plane, black in zip(self.bands, change, self.black, strict=True):
-                own = result[patch.spectral.index(band), *strip.slices]
-                own += torch.maximum(plane, (black - own).clamp_max_(0))  # not even rounding takes it below black
-        return result
+            moved = enhance(image, weight, strip).clamp(0, 1).sub_(image).mul_(weight)
+            result = moved.new_zeros((len(patch.spectral), *strip.shape))
+            for place, plane, span in zip(places, moved, spans, strict=True):
+                torch.mul(plane, span, out=result[place])
+            return result
+
+        return change
 
 
 def logarithm(image: Tensor) -> Tensor:

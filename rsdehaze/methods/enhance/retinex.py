@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.baselines.priors import grey
-from rsdehaze.methods.enhance.picture import PEDESTAL, Picture, logarithm
-from rsdehaze.ops.cells import strips
+from rsdehaze.methods.enhance.picture import PEDESTAL, Enhance, Picture, logarithm
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.ops.gaussian import Gaussian
 from tiling.grid import Window
@@ -36,24 +34,29 @@ class _Retinex(Method):
         sample = picture.sample(survey, partial(self._response, picture))
         low, high = band_quantiles(sample, self.tail / 100, 1 - self.tail / 100)
         span = (high - low).clamp_min(MIN_SPAN)
-        enhance = partial(self._enhance, picture, ((low + high - span) / 2).tolist(), span.tolist())
+        enhancer = partial(self._stretched, picture, ((low + high - span) / 2).tolist(), span.tolist())
         widest = Gaussian(max(self.sigmas))
-        return picture.restorer(enhance, widest.reach, widest.step)
+        return picture.restorer(enhancer, widest.reach, widest.step)
 
-    def _response(self, picture: Picture, patch: Patch, window: Window) -> Tensor:
+    def _response(self, picture: Picture, patch: Patch, window: Window) -> Enhance:
         surrounds = [picture.surround(patch, window, sigma) for sigma in self.sigmas]
-        response = torch.empty((len(picture.bands), *window.shape), device=patch.values.device)
-        for strip in strips(len(response), window, response.device):
-            image, weight = picture.read(patch, strip)
+
+        def enhance(image: Tensor, weight: Tensor, strip: Window) -> Tensor:
             ratio = logarithm(image) - sum(logarithm(surround(strip)) for surround in surrounds) / len(surrounds)
-            response[:, *strip.relative_to(window).slices] = ratio * self._restoration(image, weight)
-        return response
+            return ratio.mul_(self._restoration(image, weight))
+
+        return enhance
 
     def _restoration(self, image: Tensor, weight: Tensor) -> Tensor | float:
         return 1
 
-    def _enhance(self, picture: Picture, low: list[float], span: list[float], patch: Patch, window: Window) -> Tensor:
-        return self._response(picture, patch, window).sub_(patch.tensor(low)).div_(patch.tensor(span))
+    def _stretched(
+        self, picture: Picture, low: list[float], span: list[float], patch: Patch, window: Window
+    ) -> Enhance:
+        response = self._response(picture, patch, window)
+        return lambda image, weight, strip: (
+            response(image, weight, strip).sub_(patch.tensor(low)).div_(patch.tensor(span))
+        )
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,8 @@ class ColourRestoringRetinex(MultiScaleRetinex):
     alpha: float = parameter(125.0, "the smaller, the stronger the restoration", 4, 1000)
 
     def _restoration(self, image: Tensor, weight: Tensor) -> Tensor:
-        total = 3 * grey(image.add_(PEDESTAL) * weight, weight).clamp_min(PEDESTAL)
+        image = image + PEDESTAL
+        total = 3 * grey(image * weight, weight).clamp_min(PEDESTAL)
         # A factor below zero would turn a very dark band into its negative.
         return image.mul_(self.alpha / total).log_().clamp_min_(0)
 
@@ -129,9 +133,13 @@ class Homomorphic(Method):
     def prepare(self, survey: Survey) -> Restorer:
         picture, blur = Picture.of(survey), Gaussian(self.sigma)
         means = logarithm(picture.sample(survey)).nanmean(1).nan_to_num(0).tolist()
-        return picture.restorer(partial(self._enhance, picture, means), blur.reach, blur.step)
+        return picture.restorer(partial(self._filter, picture, means), blur.reach, blur.step)
 
-    def _enhance(self, picture: Picture, means: list[float], patch: Patch, window: Window) -> Tensor:
-        filtered = logarithm(picture.read(patch, window)[0]).mul_(self.high)
-        filtered.sub_(picture.surround(patch, window, self.sigma, logarithmic=True)(window), alpha=self.high - self.low)
-        return filtered.add_(patch.tensor(means) * (1 - self.low)).exp_().sub_(PEDESTAL)
+    def _filter(self, picture: Picture, means: list[float], patch: Patch, window: Window) -> Enhance:
+        surround = picture.surround(patch, window, self.sigma, logarithmic=True)
+
+        def enhance(image: Tensor, _weight: Tensor, strip: Window) -> Tensor:
+            filtered = logarithm(image).mul_(self.high).sub_(surround(strip), alpha=self.high - self.low)
+            return filtered.add_(patch.tensor(means) * (1 - self.low)).exp_().sub_(PEDESTAL)
+
+        return enhance

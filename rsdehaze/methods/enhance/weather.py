@@ -10,7 +10,7 @@ from torch import Tensor
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, colour_bands, parameter
 from rsdehaze.methods.baselines.priors import HeDarkChannel
 from rsdehaze.methods.enhance.histogram import Clahe, Equalizer
-from rsdehaze.methods.enhance.picture import Picture
+from rsdehaze.methods.enhance.picture import Enhance, Picture
 from rsdehaze.ops import filters
 from rsdehaze.ops.curves import band_quantiles
 from rsdehaze.options import MethodOptions
@@ -38,21 +38,16 @@ class WhiteBalance(Method):
     def prepare(self, survey: Survey) -> Restorer:
         picture = Picture.of(survey, colour_bands("white-balance", survey.header, survey.radiometry.bands))
         gains = self.gains(picture.sample(survey))
-        return picture.restorer(partial(_balance, picture, gains), gains=gains)
+        return picture.restorer(partial(_balance, gains), gains=gains)
 
     def gains(self, sample: Tensor) -> list[float]:
         means = sample.nanmean(1).nan_to_num(1).clamp_min(1e-3)
         return (1 + self.amount * (means.mean() / means - 1)).tolist()
 
 
-def balanced(picture: Picture, gains: list[float], patch: Patch, window: Window) -> tuple[Tensor, Tensor]:
-    """The picture's values and weights, as `Picture.read` gives them, after the gains."""
-    image, weight = picture.read(patch, window)
-    return image.mul_(patch.tensor(gains)).clamp_max_(1), weight
-
-
-def _balance(picture: Picture, gains: list[float], patch: Patch, window: Window) -> Tensor:
-    return balanced(picture, gains, patch, window)[0]
+def _balance(gains: list[float], patch: Patch, _window: Window) -> Enhance:
+    factors = patch.tensor(gains)
+    return lambda image, _weight, _strip: image * factors
 
 
 CLIP_LIMITS = {"rain": 3.0, "sand": 4.0, "snow": 2.5}
@@ -95,8 +90,8 @@ class Weather(Method):
             return replace(restorer, facts={"weather": kind, **restorer.facts})
         gains = WhiteBalance(SNOW_BALANCE if kind == "snow" else 0).gains(sample)
         regions = Clahe().regions(survey.header)
-        equalizer = Equalizer(partial(balanced, picture, gains), regions, True, CLIP_LIMITS[kind])
-        return picture.restorer(partial(_enhance, kind, equalizer), regions.reach, weather=kind)
+        equalizer = Equalizer(picture, regions, on_lightness=True, clip=CLIP_LIMITS[kind], gains=gains)
+        return picture.restorer(partial(_recipe, kind, equalizer), regions.halo, regions.align, weather=kind)
 
 
 def _recognised(sample: Tensor) -> str:
@@ -110,8 +105,13 @@ def _recognised(sample: Tensor) -> str:
     return "snow" if float(band_quantiles(least, 1 - SNOW_SHARE)) > SNOW_WHITE else "rain"
 
 
-def _enhance(kind: str, equalizer: Equalizer, patch: Patch, window: Window) -> Tensor:
-    image = equalizer(patch, window)
+def _recipe(kind: str, equalizer: Equalizer, patch: Patch, window: Window) -> Enhance:
+    equalize = equalizer(patch, window)
+    return lambda image, weight, strip: _retouched(kind, equalize(image, weight, strip))
+
+
+def _retouched(kind: str, image: Tensor) -> Tensor:
+    """The step of a recipe that follows CLAHE."""
     if kind == "rain":
         return image.mul_(RAIN_GAIN).add_(RAIN_BIAS)
     if kind == "sand":
