@@ -17,7 +17,7 @@ _FROM_XYZ = np.linalg.inv(_TO_XYZ)
 
 def _root_above(values: Tensor, knee: float, exponent: float) -> Tensor:
     """max(values, knee) ** exponent, five times as fast on a CPU as torch's own power."""
-    return values.clamp_min(knee).log_().mul_(exponent).exp_()
+    return values.clamp_min(knee).log2_().mul_(exponent).exp2_()
 
 
 def encode_srgb(light: Tensor) -> Tensor:

@@ -12,10 +12,14 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from rsdehaze.evaluation.metrics.spectral import total
 from rsdehaze.ops.filters import maximum
 from tiling.reduce import Sums
+
+# A convolution works on a pixel's bands side by side. With fewer, or in float64, shifted sums are quicker.
+MIN_CONVOLVED_BANDS = 4
 
 
 @cache
@@ -26,7 +30,10 @@ def gaussian(radius: int, sigma: float) -> tuple[float, ...]:
 
 def window_means(image: Tensor, taps: tuple[float, ...]) -> Tensor:
     """Weighted means of the windows that lie wholly inside the image, which shrinks by the radius on each side."""
-    # On a CPU, shifted sums are as quick as a convolution in float32, and quicker in float64.
+    bands = image.shape[-3]
+    if image.dtype == torch.float32 and bands >= MIN_CONVOLVED_BANDS:
+        across = image.new_tensor(taps).repeat(bands, 1, 1, 1)
+        return conv2d(conv2d(image, across.mT, groups=bands), across, groups=bands)
     for dim in (-2, -1):
         length = image.shape[dim] - len(taps) + 1
         means = image.narrow(dim, 0, length) * taps[0]
@@ -50,32 +57,35 @@ RADIUS, SIGMA = 5, 1.5
 K1, K2 = 0.01, 0.03
 # A variance this small beside the squared mean is float64's rounding: the window is flat.
 FLAT = 1e-13
+# In float64, a CPU takes as many bands at a time as hold this many values, so that their moments stay in cache.
+CACHED_VALUES = 2**17
 
 
 def _moments(result: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    """The squared means and the variances, each of (s, d)."""
-    planes = result.new_empty((4, *result.shape))
-    torch.add(result, reference, out=planes[0])
-    torch.sub(result, reference, out=planes[1])
+    """S - D and S + D, each of the squared means and of the variances."""
+    planes = result.new_empty((4, *result.shape[1:], len(result))).movedim(-1, 1)
+    planes[2], planes[3] = result, reference
+    torch.add(planes[2], planes[3], out=planes[0])
+    torch.sub(planes[2], planes[3], out=planes[1])
     torch.mul(planes[:2], planes[:2], out=planes[2:])
-    means = window_means(planes, gaussian(RADIUS, SIGMA))
-    squares = means[:2].square_()
-    return squares, means[2:].sub_(squares)
+    means = window_means(planes, gaussian(RADIUS, SIGMA)).unflatten(0, (2, 2))
+    means[1].sub_(means[0].square_())
+    of_sum, of_difference = means.float().unbind(1)
+    return of_sum - of_difference, of_sum + of_difference
 
 
-def _factor(moment: Tensor, constant: float) -> Tensor:
-    both = moment[0] + 2 * constant
-    return (both - moment[1]).div_(both.add_(moment[1]))
-
-
-def _uiqi(squares: Tensor, variances: Tensor) -> Tensor:
+def _uiqi(above: Tensor, below: Tensor) -> Tensor:
     """A factor that is 0 / 0 counts as 1, as in the authors' code."""
-    flat = variances[0] + variances[1] <= FLAT * (squares[0] + squares[1])
-    return _factor(squares, 0).nan_to_num_(1).mul_(_factor(variances, 0).masked_fill_(flat, 1))
+    of_means, of_variances = (above / below).nan_to_num_(1, 1, 1)
+    # 1 where the window is flat, else 0. Signs stand in for comparisons, which are slow on a CPU.
+    flat = (FLAT * below[0]).sub_(below[1]).sign_().clamp_min_(0)
+    return of_means.mul_(of_variances.lerp_(flat, flat))
 
 
-def _ssim(squares: Tensor, variances: Tensor, peak: float) -> Tensor:
-    return _factor(squares, (K1 * peak) ** 2).mul_(_factor(variances, (K2 * peak) ** 2))
+def _ssim(above: Tensor, below: Tensor, peak: float) -> Tensor:
+    constants = above.new_tensor([2 * (K1 * peak) ** 2, 2 * (K2 * peak) ** 2])[:, None, None, None]
+    of_means, of_variances = (above + constants).div_(below + constants)
+    return of_means.mul_(of_variances)
 
 
 def structure_sums(
@@ -87,14 +97,14 @@ def structure_sums(
         return {}
     if "uiqi" in names:  # with no constants to drown their rounding, its variances must be found in float64
         result, reference = precise(result), precise(reference)
-    squares, variances = (moment.float() for moment in _moments(result, reference))
-    whole = None if valid is None else clear_of_gaps(valid, RADIUS)[RADIUS:-RADIUS, RADIUS:-RADIUS]
-    sums = {}
-    for name in names:
-        index = _ssim(squares, variances, peak) if name == "ssim" else _uiqi(squares, variances)
-        if whole is None:
-            sums[name] = Sums.of(total=total(index).sum(), count=index.numel())
-        else:
-            index = torch.where(whole.to(index.device), index, 0)
-            sums[name] = Sums.of(total=total(index).sum(), count=total(whole) * len(index))
+    whole = None if valid is None else clear_of_gaps(valid, RADIUS)[RADIUS:-RADIUS, RADIUS:-RADIUS].to(result.device)
+    group = max(1, CACHED_VALUES // result[0].numel()) if result.is_cpu and "uiqi" in names else len(result)
+    sums = dict.fromkeys(names, Sums())
+    for ours, theirs in zip(result.split(group), reference.split(group), strict=True):
+        moments = _moments(ours, theirs)
+        for name in names:
+            index = _ssim(*moments, peak) if name == "ssim" else _uiqi(*moments)
+            count = index.numel() if whole is None else total(whole) * len(index)
+            index = index if whole is None else torch.where(whole, index, 0)
+            sums[name] += Sums.of(total=total(index.movedim(0, -1).flatten(1)), count=count)
     return sums
