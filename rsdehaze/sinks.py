@@ -15,7 +15,7 @@ from rsdehaze.io.gdal import SIDE_TAG
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.staging import beside
 from rsdehaze.methods.fitted import Fitted, Restored
-from rsdehaze.ops.cells import CELL, Spread, cells_under
+from rsdehaze.ops.cells import CELL, Spread, cells_under, strips
 from rsdehaze.options import WriteOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import BandHeader, Header
@@ -55,8 +55,8 @@ def file_sinks(
             write = files.enter_context(geotiff(path, header, layout, categorical))
             sinks.append(Sink(part, lambda window, values_and_mask: write(window, *values_and_mask)))
 
-        def sidecar(suffix: str, header: Header, part: Callable[..., Any]) -> None:
-            own_layout = Layout.choose(header, layout.tile_size, {}, threads, options.cog)
+        def sidecar(suffix: str, header: Header, part: Callable[..., Any], **co: Any) -> None:
+            own_layout = Layout.choose(header, layout.tile_size, co, threads, options.cog)
             raster(beside(draft, suffix), header.tagged({SIDE_TAG: suffix}), own_layout, part, True)
 
         if options.polygons:
@@ -68,7 +68,9 @@ def file_sinks(
         for suffix, source in scene.sidecars.items():
             sidecar(suffix, cropped(source.header), partial(_copied, source, cropped(source.header)))
         if options.layers:
-            sidecar(".layers.tif", _layers_header(header, scene.bands), _layers_and_mask)
+            # Rounded values pack as well with the predictor for integers as with that for floats, and sooner.
+            co = {} if options.cog else {"predictor": 2}
+            sidecar(".layers.tif", _layers_header(header, scene.bands), _layers_and_mask, **co)
         yield sinks
     if options.polygons:
         beside(draft, ".haze.geojson").write_text(json.dumps(polygons.geojson()))
@@ -82,21 +84,29 @@ def layer_names(bands: BandSet) -> list[str]:
 def layers(restored: Restored) -> np.ndarray:
     """(layer, row, column) over the tile's core; NaN where the scene is invalid or the method has no estimate."""
     haze, patch, inner = restored.haze, restored.patch, restored.tile.inner
+    result = np.empty((len(layer_names(patch.radiometry.bands)), *inner.shape), "float32")
     if haze is None:
-        return np.full((len(layer_names(patch.radiometry.bands)), *inner.shape), np.nan, "float32")
+        result.fill(np.nan)
+        return result
     uncertainty = torch.full_like(haze.opacity, torch.nan) if haze.uncertainty is None else haze.uncertainty
     classes = haze.classes
-    result = Spread(torch.cat([haze.amount, uncertainty, classes == CORRECTED, haze.transmission])).over(inner)
-    # A pixel is clear only if no corrected or filled cell reaches it, so that clear pixels are the unchanged ones.
-    touched = (result[2] > 0).float()
-    if haze.filled is not None:
-        touched.masked_fill_(Spread(haze.filled).over(inner)[0] > 0, FILLED)
-    nearest = classes[0].byte().repeat_interleave(CELL, 0).repeat_interleave(CELL, 1)[inner.slices]
-    result.div_(LAYER_STEP).round_().mul_(LAYER_STEP)
-    result[2] = torch.where(nearest >= CLOUD, nearest, touched)
-    if patch.valid is not None:
-        result.masked_fill_(~patch.valid[:, *inner.slices][patch.spectral].any(0), torch.nan)
-    return result.cpu().numpy()
+    steps = Spread(torch.cat([haze.amount, uncertainty, classes == CORRECTED, haze.transmission]) / LAYER_STEP)
+    filled = None if haze.filled is None else Spread(haze.filled)
+    marked = (classes[0] * (classes[0] >= CLOUD)).float().repeat_interleave(CELL, 1)
+    for strip in strips(len(result), inner, classes.device):
+        planes = steps.over(strip)
+        # A pixel is clear only if no corrected or filled cell reaches it, so that clear pixels are the unchanged ones.
+        touched = planes[2].sign().clamp_min_(0)
+        if filled:
+            touched.masked_fill_(filled.over(strip)[0] > 0, FILLED)
+        rows = torch.arange(strip.top, strip.bottom, device=classes.device) // CELL
+        nearest = marked[:, strip.left : strip.right].index_select(0, rows)
+        planes.round_().mul_(LAYER_STEP)
+        planes[2] = touched.lerp_(nearest, nearest.sign())
+        if patch.valid is not None:
+            planes.masked_fill_(~patch.valid[:, *strip.slices][patch.spectral].any(0), torch.nan)
+        torch.from_numpy(result[:, *strip.relative_to(inner).slices]).copy_(planes)
+    return result
 
 
 def _layers_header(header: Header, bands: BandSet) -> Header:
