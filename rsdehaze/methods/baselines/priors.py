@@ -14,6 +14,7 @@ from rsdehaze.ops.gaussian import Gaussian
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import GREEN_UM, BandSet
 from rsdehaze.scene.header import Header
+from tiling.grid import Window
 
 HAZIEST_SHARE = 0.001
 
@@ -51,7 +52,7 @@ class HeDarkChannel(Method):
         align = blur.step if self.refine == "gaussian" else 1
         return Restorer(partial(self._restore, airlight), halo, align, {"airlight": airlight})
 
-    def _restore(self, airlight: list[float], patch: Patch) -> Tensor:
+    def _restore(self, airlight: list[float], patch: Patch) -> Callable[[Window], Tensor]:
         light = patch.tensor(airlight)
 
         def planes(part: Patch) -> Tensor:
@@ -68,10 +69,12 @@ class HeDarkChannel(Method):
         elif self.refine == "gaussian":
             transmission = Gaussian(self.sigma).of(transmission, known)
         transmission.clamp_min_(self.t0)
-        image = patch.image()
-        for band, own in zip(image, light, strict=True):
-            band.copy_(recover(band, own, transmission[0]))
-        return image
+
+        def change(strip: Window) -> Tensor:
+            image = patch.part(strip).image()
+            return recover(image, light, transmission[:, *strip.slices]).sub_(image)
+
+        return change
 
 
 def grey(image: Tensor, weight: Tensor) -> Tensor:
