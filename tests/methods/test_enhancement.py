@@ -68,6 +68,15 @@ def test_clahe_regions_stop_growing_with_the_scene(tmp_path):
     assert difference(enhanced(tmp_path, "clahe", SOURCE[:1], grid=1, region=128)[0], expected) <= 2
 
 
+@pytest.mark.parametrize("region", [32, 45, 96])
+def test_square_clahe_regions_show_no_tiles_beside_gaps(tmp_path, region):
+    source = hazy((300, 420))
+    source[:, 90:200, 60:191] = 0
+    options = {"param": {"grid": 1, "region": region}, "report": False}
+    tiled, whole = (dehazed(tmp_path, source, "clahe", options | {"tile_size": size}) for size in (64, 512))
+    assert difference(whole, source) > 20 and difference(tiled, whole) <= 1
+
+
 def test_aclahe_raises_the_limit_with_a_regions_contrast_and_then_applies_gamma(tmp_path):
     noise = np.random.default_rng(0).normal(size=(256, 256))
     source = (128 + np.hstack([4 * noise, 8 * noise])).round().astype("uint8")[None]
