@@ -1,7 +1,7 @@
 """Streaming scenes through the metrics, tile by tile, in common units and over the pixels that count."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from rsdehaze.evaluation.metrics import niqe
 from rsdehaze.evaluation.metrics.colour import Picture
 from rsdehaze.evaluation.metrics.suite import Suite
 from rsdehaze.ops.cells import floats
-from rsdehaze.ops.device import choose_device, tile_settings
+from rsdehaze.ops.device import choose_device, device_queue
 from rsdehaze.ops.encode import to_device
 from rsdehaze.options import ComputeOptions, Progress
 from rsdehaze.scene.scene import Scene
@@ -121,24 +121,27 @@ def against_reference(
     selection: Selection | None = None,
 ) -> dict[str, Any]:
     """The scores over the pixels that count in both scenes, or over `selection` whatever the result holds there."""
-    shape, device = result.header.shape, choose_device(options.device)
+    shape, on_cpu = result.header.shape, choose_device(options.device).type == "cpu"
     suite = Suite(metrics, result.bands.subset(result.spectral), picture_of(result, peak))
     size = _tile_size(result, options, 64)
     rows = max(32, BLOCK_VALUES // BLOCK_WIDTH // max(4, len(result.spectral)))
-    block_shape = (rows, BLOCK_WIDTH) if device.type == "cpu" else (size, size)
+    block_shape = (rows, BLOCK_WIDTH) if on_cpu else (size, size)
 
     def tile_sums(core: Window) -> dict[str, Sums]:
         tile = Tile.around(core, shape, suite.halo)
         padded = tile.padded
         blocks = result.read(padded), reference.read(padded)
         valid = selection(tile, *blocks) if selection else counted((result, reference), blocks)
-        sums: dict[str, Sums] = {}
-        with tile_settings():
+
+        def work(device: torch.device) -> dict[str, Sums]:
+            sums: dict[str, Sums] = {}
             ours, theirs = images_of(result, blocks[0], device), images_of(reference, blocks[1], device)
             for part in (Tile.around(part, shape, suite.halo) for part in split(core, block_shape)):
                 counts = valid_part(valid, part.padded.relative_to(padded), device)
                 _merge(sums, suite.sums(ours(part.padded), theirs(part.padded), counts, part.inner))
-        return sums
+            return sums
+
+        return device_queue.run(options.device, work)
 
     totals: dict[str, Sums] = {}
     cores = list(split(Window.whole(shape), (size, size)))
@@ -160,23 +163,25 @@ def niqe_patches(
 ) -> None:
     """Call `consume(features, sharpness)` for the patches of each block. A partial patch at the edge is left out."""
     height, width = (side // niqe.PATCH * niqe.PATCH for side in scene.header.shape)
-    picture, device = picture_of(scene, peak_of(scene, scene)), choose_device(options.device)
+    shape, picture = (height, width), picture_of(scene, peak_of(scene, scene))
     size = _tile_size(scene, options, niqe.PATCH)
 
-    def blocks(core: Window) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        padded = Tile.around(core, (height, width), niqe.HALO).padded
+    def tile_patches(core: Window) -> list[np.ndarray]:
+        padded = Tile.around(core, shape, niqe.HALO).padded
         block = scene.read(padded)
         # Saturated specks are part of a picture. A collar is flat, and gives no features.
-        valid, image = counted([scene], [block], with_blanks=True), images_of(scene, block, device)
-        for part in (Tile.around(part, (height, width), niqe.HALO) for part in split(core, (NIQE_BLOCK, NIQE_BLOCK))):
-            counts = valid_part(valid, part.padded.relative_to(padded), device)
-            yield niqe.patch_features(picture.grey(image(part.padded)), counts, part.inner)
+        valid = counted([scene], [block], with_blanks=True)
 
-    def tile_patches(core: Window) -> list[np.ndarray]:
-        with tile_settings():
-            return [np.concatenate(part) for part in zip(*blocks(core), strict=True)]
+        def work(device: torch.device) -> list[np.ndarray]:
+            image, found = images_of(scene, block, device), []
+            for part in (Tile.around(part, shape, niqe.HALO) for part in split(core, (NIQE_BLOCK, NIQE_BLOCK))):
+                counts = valid_part(valid, part.padded.relative_to(padded), device)
+                found.append(niqe.patch_features(picture.grey(image(part.padded)), counts, part.inner))
+            return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
-    cores = list(split(Window.whole((height, width)), (size, size)))
+        return device_queue.run(options.device, work)
+
+    cores = list(split(Window.whole(shape), (size, size)))
     stream(tile_patches, cores, lambda _, patches: consume(*patches), options.workers, progress)
 
 

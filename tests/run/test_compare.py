@@ -2,13 +2,16 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio.transform import Affine
 
 import rsdehaze
 from rsdehaze import RsdehazeError, compare
+from rsdehaze.evaluation import measure
 from rsdehaze.evaluation.metrics.names import SCORES
+from rsdehaze.ops.device import DeviceQueue
 from tests.support import NAMES, TRANSFORM, clear, hazy, invoke, moved, picture, write
 
 UNNAMED = {"names": None, "scale": None}
@@ -162,3 +165,19 @@ def test_odd_values_give_finite_scores_with_reasons_or_a_message(tmp_path, shape
     else:
         json.dumps(scores, allow_nan=False)
         assert all(any(note.startswith(name) for note in scores["notes"]) for name in SCORES if scores[name] is None)
+
+
+def test_a_tile_that_runs_out_of_device_memory_is_scored_again(hazy_file, clear_file, monkeypatch):
+    expected, errors = compare(hazy_file, clear_file), []
+    images_of = measure.images_of
+
+    def failing(*arguments):
+        if errors:
+            raise errors.pop()
+        return images_of(*arguments)
+
+    monkeypatch.setattr(measure, "images_of", failing)
+    for name in ("psnr", "niqe"):
+        monkeypatch.setattr(measure, "device_queue", DeviceQueue())
+        errors.append(torch.OutOfMemoryError())
+        assert compare(hazy_file, clear_file, metrics=name)[name] == pytest.approx(expected[name])
