@@ -56,9 +56,8 @@ def write(kind: str, size: int, folder: Path, date: int | None = None) -> None:
     grounds = [coastal_farmland(seed, wavelengths, (BLOCK, BLOCK)).numpy().clip(0.002, 1) for seed in range(4)]
     profile = {"width": size, "height": size, "count": len(bands), "dtype": "uint16", "nodata": 0, "crs": "EPSG:32633"}
     profile |= {"transform": rasterio.Affine(10, 0, 5e5, 0, -10, 5e6), "tiled": True}
-    profile |= dict.fromkeys(["blockxsize", "blockysize"], 256 if kind == "200 bands" else BLOCK) | STORAGE.get(
-        kind, {}
-    )
+    profile |= dict.fromkeys(["blockxsize", "blockysize"], 256 if kind == "200 bands" else BLOCK)
+    profile |= STORAGE.get(kind, {})
     scale = 1 if kind == "float32" else 1e-4
     name = "scene" if date is None else np.datetime64("2024-05-01") + np.timedelta64(5 * date, "D")
     with rasterio.open(folder / f"{name}.tif", "w", driver="GTiff", **profile) as scene:

@@ -1,6 +1,6 @@
 """Every command and public function on a chip and a large scene, each beside its floor.
 
-    python benchmarks/wide.py [--size 8192] [--rounds 1] [WORD ...]
+    python benchmarks/wide.py [--size 8192] [--rounds 1] [-- WORD ...]
 
 The floor is the imports plus a plain copy of the same files. Words choose the rows that contain them. Run it on
 an idle machine; it prints a Markdown table. The inputs take about 8 GiB of the temporary folder.
@@ -108,9 +108,8 @@ if __name__ == "__main__":
         for name, kind, side, make in jobs(scale):
             if not arguments.words or any(word in name for word in arguments.words):
                 copy = (*FLOOR, generated(kind, side), *(["--cog"] if "cog" in name.lower() else []))
-                floors[copy] = (
-                    floors.get(copy) or measure(list(copy), 3 if kind == "hazy" else arguments.rounds).seconds
-                )
+                if copy not in floors:
+                    floors[copy] = measure(list(copy), 3 if kind == "hazy" else arguments.rounds).seconds
                 cost = measure(make(generated(kind, side)), arguments.rounds)
                 rows.setdefault(name, []).append(f"{cost.seconds:.2f} | {cost.seconds / floors[copy]:.1f}")
                 rows[name] += [f"{cost.peak_mib:.0f}"] if scale != CHIP else []

@@ -17,12 +17,7 @@ from rsdehaze.evaluation.cost import network_cost
 from rsdehaze.evaluation.datasets import find_pairs
 from rsdehaze.evaluation.method_specs import method_specs
 from rsdehaze.evaluation.metrics import fid
-from rsdehaze.evaluation.metrics.names import (
-    FID_NOTE,
-    SCORES,
-    check_metric_weights,
-    pick_metrics,
-)
+from rsdehaze.evaluation.metrics.names import FID_NOTE, SCORES, check_metric_weights, pick_metrics
 from rsdehaze.evaluation.perceptual import Perceptual
 from rsdehaze.evaluation.summary import INPUT, Row, summarise
 from rsdehaze.io.staging import staged
@@ -87,11 +82,8 @@ def benchmark(
         `notes` says what to be careful about.
     """
     read, compute = ReadOptions.among(locals()), ComputeOptions.among(locals())
-    chosen, overwrite, keep_cloud = (
-        method_specs(methods, model),
-        checked("overwrite", overwrite),
-        checked("keep_cloud", keep_cloud),
-    )
+    overwrite, keep_cloud = checked("overwrite", overwrite), checked("keep_cloud", keep_cloud)
+    chosen = method_specs(methods, model)
     wanted = pick_metrics(["psnr", *pick_metrics(metrics, SCORES, DEFAULT_METRICS)], SCORES, ())
     check_metric_weights(metric_weights, wanted)
     listed = find_pairs(Path(pairs), split)

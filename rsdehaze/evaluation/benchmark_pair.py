@@ -21,11 +21,7 @@ from rsdehaze.io.raster import Raster
 from rsdehaze.io.regrid import scene_on_grid
 from rsdehaze.io.tables import Pair
 from rsdehaze.methods.registry import method_class
-from rsdehaze.options import (
-    LEVELS,
-    ComputeOptions,
-    ReadOptions,
-)
+from rsdehaze.options import LEVELS, ComputeOptions, ReadOptions
 from rsdehaze.scene.bands import BLUE_UM
 from rsdehaze.scene.radiometry import Radiometry
 from rsdehaze.scene.scene import Scene
@@ -95,12 +91,8 @@ class BenchmarkPair:
         if not blue or not self.hazy.radiometry.is_reflectance:
             return valid
         with np.errstate(over="ignore", invalid="ignore"):
-            rise = np.subtract(
-                *(
-                    scene.in_working_units(own, [scene.spectral[blue[0]]])[0]
-                    for scene, own in zip(scenes, blocks, strict=True)
-                )
-            )
+            rise = self.hazy.in_working_units(blocks[0], [self.hazy.spectral[blue[0]]])[0]
+            rise -= self.clear.in_working_units(clear, [self.clear.spectral[blue[0]]])[0]
             hidden = np.zeros(rise.shape, bool)
             hidden[tile.inner.slices] = rise[tile.inner.slices] > GROUND_HIDDEN
             if hidden.any():
@@ -137,10 +129,10 @@ class BenchmarkPair:
         bands, columns = scores.pop("bands"), self.pair.columns
         rise = np.mean([bands[band]["bias"] for band in self._blue or range(len(bands))]) / self._peak
         steps = REFLECTANCE_RISES if self.hazy.radiometry.is_reflectance else PICTURE_RISES
-        stated = columns.get("haze") or columns.get("level", "")
-        return scores, stated.lower() if stated.lower() not in ("", *LEVELS) else HAZE_LEVELS[
-            sum(rise >= np.array(steps))
-        ]
+        stated = (columns.get("haze") or columns.get("level", "")).lower()
+        if stated and stated not in LEVELS:  # a column `level` may hold the processing level instead
+            return scores, stated
+        return scores, HAZE_LEVELS[sum(rise >= step for step in steps)]
 
     def _output(self, path: Path, source: Scene, metrics: tuple[str, ...]) -> dict[str, Any]:
         """An output keeps its source's bands and units, so they are not decided again from its changed pixels."""

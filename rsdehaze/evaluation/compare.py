@@ -10,15 +10,7 @@ from rsdehaze.errors import OptionError
 from rsdehaze.evaluation.metrics.names import FID_NOTE, METRICS, PERCEPTUAL, check_metric_weights, pick_metrics
 from rsdehaze.io.opening import like, open_any, open_beside
 from rsdehaze.keywords import public
-from rsdehaze.options import (
-    Bands,
-    ComputeOptions,
-    Level,
-    Numbers,
-    PathOrUrl,
-    Progress,
-    ReadOptions,
-)
+from rsdehaze.options import Bands, ComputeOptions, Level, Numbers, PathOrUrl, Progress, ReadOptions
 from rsdehaze.scene.scene import Scene
 
 FORMAT_VERSION = 1

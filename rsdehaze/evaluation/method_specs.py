@@ -10,9 +10,7 @@ from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.evaluation.metrics.names import comma_list
 from rsdehaze.methods.base import METHOD_OPTIONS
 from rsdehaze.methods.registry import OWN_MODEL, describe_methods, method_class
-from rsdehaze.options import (
-    MethodOptions,
-)
+from rsdehaze.options import MethodOptions
 
 CIRCULAR = "the clear scene as a guide would be circular, so name another scene in a `guide` column"
 

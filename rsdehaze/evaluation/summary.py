@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rsdehaze.evaluation.datasets import HAZE_LEVELS
+from rsdehaze.evaluation.metrics.suite import MAX_PSNR
 
 CONFIDENCE = 0.95
 
@@ -44,7 +45,7 @@ RANGES = {
     "qnr": (0, 1),
     "hist": (0, 1),
     "sam": (0, 180),
-    "psnr": (-math.inf, 100),
+    "psnr": (-math.inf, MAX_PSNR),
     "psnr_gain": (-math.inf, math.inf),
 }
 

@@ -28,7 +28,7 @@ from tiling.grid import Window, round_up, split
 
 BLOCK = 512
 # Tile sizes are rounded up to this, so that the output's blocks need not be tiny.
-SMALLEST_BLOCK = 64
+MIN_BLOCK = 64
 LOSSLESS = {"LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS"}
 # The lowest levels write two to three times faster, and with a predictor are barely larger.
 FAST_LEVELS = {"DEFLATE": {"zlevel": 1}, "ZSTD": {"zstd_level": 1}}
@@ -86,7 +86,7 @@ class Layout:
         if codec in ("JPEG", "WEBP") and header.dtype.itemsize > 1 and "nbits" not in co:
             raise OptionError(f"--co COMPRESS={codec} needs 8-bit values, but {header.name} holds {header.dtype}")
         _check_creation_options(co, "COG" if cog else "GTiff")
-        tile_size = round_up(tile_size, SMALLEST_BLOCK)
+        tile_size = round_up(tile_size, MIN_BLOCK)
         rows, columns = (min(math.gcd(tile_size, BLOCK), round_up(side, 16)) for side in header.shape)
         colours = [band.colour for band in header.bands]
         plain: dict[str, Any] = {

@@ -49,6 +49,7 @@ def band_quantiles(values: Tensor, *levels: float) -> Tensor:
     return torch.stack([quantiles(band, ~band.isnan(), levels) for band in values], 1)
 
 
+# The levels of a region's histogram.
 LEVELS = 256
 
 
