@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
@@ -63,9 +64,13 @@ def compare(
         scored = scenes.enter_context(open_any(result, read))
         references = [scenes.enter_context(open_beside(item, scored)) for item in given]
 
-        from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of, surveyed
-        from rsdehaze.evaluation.metrics.suite import WHY_UNDEFINED
-        from rsdehaze.evaluation.perceptual import Perceptual, PicturePair
+        with ThreadPoolExecutor(1) as background:  # the samples are read while torch is imported
+            surveys = [background.submit(scene.survey, compute.workers) for scene in (scored, *references)]
+            from rsdehaze.evaluation.measure import against_reference, in_score_units, naturalness, peak_of, surveyed
+            from rsdehaze.evaluation.metrics.suite import WHY_UNDEFINED
+            from rsdehaze.evaluation.perceptual import Perceptual, PicturePair
+        scored, *references = (survey.result()[0] for survey in surveys)
+        del surveys
 
         scored, each = in_score_units(scored, compute.workers), []
         references = [like(surveyed(other, compute.workers), scored) for other in references]
