@@ -28,6 +28,8 @@ CPU = torch.device("cpu")
 SURVEY_PIECE = (512, 512)
 # Options that only some methods use. Giving one to another method is a mistake, not something to ignore.
 METHOD_OPTIONS = ("weights", "guide", "model", "radar")
+Result = Haze | Tensor | Callable[[Window], Tensor]
+"""What a method makes of a patch; see `Restorer`."""
 
 
 @dataclass(frozen=True)
@@ -171,11 +173,12 @@ class Restorer:
     """A method fitted to one scene. It must pickle.
 
     `function` returns either the `Haze` on the coarse grid (if the method is `coarse`) or the restored spectral
-    bands in working units. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
+    bands in working units. In place of those it may return a function that gives their change in any strip of the
+    tile. Its result at a pixel may depend on nothing further away than `halo`. Patches begin at
     multiples of `align` from the scene's origin. `facts` go into the report, and `advice` is shown as warnings.
     """
 
-    function: Callable[[Patch], Haze | Tensor]
+    function: Callable[[Patch], Result]
     halo: int = 0
     align: int = CELL
     facts: Mapping[str, Any] = field(default_factory=dict)

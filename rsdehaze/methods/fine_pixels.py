@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rsdehaze.methods.base import Patch, Restorer, Survey
+from rsdehaze.methods.base import Patch, Restorer, Result, Survey
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import quantiles
 
@@ -36,7 +36,7 @@ def smooth_by_metres(restorer: Restorer, survey: Survey) -> Restorer:
     return replace(restorer, function=partial(_limited, restorer.function, usual, trust))
 
 
-def _limited(estimate: Callable[[Patch], Haze | Tensor], usual: float, trust: float, patch: Patch) -> Haze:
+def _limited(estimate: Callable[[Patch], Result], usual: float, trust: float, patch: Patch) -> Haze:
     haze = estimate(patch)
     assert isinstance(haze, Haze)
     amount = haze.amount.clamp_min(1e-6)

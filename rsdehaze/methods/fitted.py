@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rsdehaze.errors import SourceError
-from rsdehaze.methods.base import Method, Patch, Restorer, Survey
+from rsdehaze.methods.base import Method, Patch, Restorer, Result, Survey
 from rsdehaze.methods.fine_pixels import smooth_by_metres
 from rsdehaze.methods.haze import Haze
 from rsdehaze.methods.radar import coverage_advice
@@ -127,7 +127,7 @@ class Fitted:
         result = _estimate(self.restorer, replace(patch, others=[found for _, found in others]))
         if not isinstance(result, Haze):
             haze = _estimate(self.haze_estimator, patch) if self.haze_estimator else None
-            assert not isinstance(haze, Tensor)
+            assert haze is None or isinstance(haze, Haze)
             return towards(result, strength, *patch.scaling()), haze
         scaled = result if strength == 1 else result.scaled(strength)
         correct = scaled.inversion(*patch.scaling(), patch.tensor(self.scene.radiometry.black))
@@ -214,7 +214,7 @@ def with_provenance(
     return kept | {name: value for name, value in ours.items() if value}
 
 
-def _estimate(restorer: Restorer, patch: Patch) -> Haze | Tensor:
+def _estimate(restorer: Restorer, patch: Patch) -> Result:
     """The method's result. Saturated cloud is kept from methods as a blemish, so it is marked here."""
     result = restorer.function(patch)
     if isinstance(result, Haze) and (saturated := patch.saturated()) is not None:
