@@ -66,6 +66,8 @@ class CloudTop:
     gain: float
     """Reflectance passes 1 on a cloud that faces the sun, and is far less on one that is shaded by another."""
     blueness: float
+    infrared_gain: float
+    """It lies above much of the air and water vapour, so corrected like ground it gains in blue and NIR."""
     relief: Pattern
     skylight: float
     """The share of the near infrared that is left in its shadow."""
@@ -81,7 +83,11 @@ class CloudTop:
             largest_px = size**0.5 * log_uniform(random, 25, 130)
             cells = Fractal.draw(random, largest_px, random.uniform(0.9, 1.5), 1, finest_px)
             relief = replace(relief, texture=Pattern(cells, log_uniform(random, 0.03, 0.18), creased=True))
-        return cls(gain, random.normal(0.04, 0.1), relief, random.uniform(0.1, 0.42))
+        return cls(gain, random.normal(0.13, 0.17), random.uniform(0.96, 1.18), relief, random.uniform(0.1, 0.42))
+
+    def colour(self, wavelengths_um: np.ndarray) -> Tensor:
+        visible = (np.minimum(wavelengths_um, 0.67) / REFERENCE_UM) ** -self.blueness
+        return per_band(visible * np.interp(wavelengths_um, (0.67, 0.84, 1.6), (1, self.infrared_gain, 1)))
 
     def sunlight(self, depth: Tensor, wavelengths_um: np.ndarray) -> Tensor:
         """The share of the light that reaches ground behind this optical depth."""
@@ -135,9 +141,9 @@ class Layer:
     def brightness(self, reflected: Tensor, wavelengths_um: np.ndarray, window: Window) -> Tensor:
         """The factor on the light that its top sends back. Its thin parts are not shaded."""
         assert self.top
-        colour = per_band((np.minimum(wavelengths_um, 0.9) / REFERENCE_UM) ** -self.top.blueness)
         relief = replace(self, pattern=self.top.relief).seen(window, wavelengths_um)
-        return (relief * (colour * self.top.gain) - 1).mul_((reflected * 2.5).clamp_max_(1)).add_(1)
+        factor = relief * (self.top.colour(wavelengths_um) * self.top.gain)
+        return (factor - 1).mul_((reflected * 2.5).clamp_max_(1)).add_(1)
 
     def shading(self, window: Window) -> Tensor:
         """The pattern that the sunlight came through."""

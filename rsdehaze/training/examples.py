@@ -24,8 +24,8 @@ from rsdehaze.ops.cells import pool
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import log_uniform
 from rsdehaze.simulation.landscape import softened
-from rsdehaze.simulation.layers import VEILS, Photographed
-from rsdehaze.simulation.sky import ClearSky, per_band
+from rsdehaze.simulation.layers import VEILS, CloudTop, Photographed
+from rsdehaze.simulation.sky import ClearSky
 from rsdehaze.training.ground import (
     SNOW_BLUE,
     Ground,
@@ -63,7 +63,7 @@ COVER_SHARES = {
     recoloured: 0.16,
     sanded: 0.08,
     snowed: 0.075,
-    patched: 0.03,
+    patched: 0.045,
     burnt: 0.015,
     flooded: 0.02,
     coastal: 0.06,
@@ -228,9 +228,8 @@ class Simulated:
         if level == "toa" and CIRRUS not in slots and random.random() < 0.6:  # as atmospheric correction leaves it
             sky, level = ClearSky.draw(random), "sr"
             image, clear = (replace(one, values=sky.remove(one.values, SLOT_UM)) for one in (image, clear))
-        gains = per_band(
-            log_uniform(random, 0.85, 1.4) * (SLOT_UM[slots].clip(max=0.9) / 0.56) ** random.normal(0, 0.07)
-        )
+        tint = CloudTop.draw(random, 1).colour(SLOT_UM[slots]) ** random.uniform(0, 1)
+        gains = log_uniform(random, 0.85, 1.6) * tint
         values = image.values[slots] * (1 + (gains - 1) * cloud.nan_to_num(0.3))
         hazed = Hazed(values, values.where((cloud > 0.9) | (shadow > 0.9), torch.nan), cloud, shadow)
         guided = scene.clear is not scene.image and random.random() < GUIDED_SHARE

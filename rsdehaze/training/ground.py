@@ -173,7 +173,7 @@ def snowed(random: np.random.Generator, ground: Ground) -> Ground:
         shrubs = shrubs + painter.noise(120) * random.uniform(0, 0.6)
         bare = smoothstep(shrubs, random.uniform(-1, 0.3), 2.5) * random.uniform(0.35, 0.9)
     cover = torch.sigmoid(rank * log_uniform(random, 1.5, 5) + random.uniform(-1.5, 4)) * (1 - bare)
-    cover = cover + (1 - cover) * random.uniform(0, 0.3) * (random.random() < 0.6)
+    cover = cover + (1 - cover) * random.uniform(0, 0.5) * (random.random() < 0.75)
     snow = painter.spectrum("snow").clamp_max(1.05) * random.uniform(0.75, 1)
     snow[NIR] *= random.uniform(1, 1.18)  # needles stand out of it
     snow[CIRRUS] = log_uniform(random, 0.002, 0.08)
@@ -205,12 +205,18 @@ def patched(random: np.random.Generator, ground: Ground) -> Ground:
     painter = Painter(random, SLOT_UM, (ground.valid.shape[0], ground.valid.shape[1]))
     height = painter.noise(log_uniform(random, 60, 400), random.uniform(1, 1.7), log_uniform(random, 1, 5))
     edge, softness = random.uniform(0, 1.3), log_uniform(random, 0.02, 0.25)
-    patch = burnt(random, ground).values
+    patch, values = burnt(random, ground).values, ground.values
     if random.random() < 0.7:
         patch = painter.spectrum("pale rock", "pale rock", "sand") * log_uniform(random, 0.8, 1.4)
-        patch = patch * painter.texture(log_uniform(random, 0.01, 0.08))
+        wet = smoothstep(painter.noise(120, 1.3, 2), 0, 2) * random.uniform(0, 0.75)
+        patch = patch * painter.texture(log_uniform(random, 0.01, 0.08)) * (1 - wet)
         patch[CIRRUS] = 0.002
-    return replace(ground, values=torch.lerp(ground.values, patch, smoothstep(height, edge, edge + softness)))
+        if random.random() < 0.5:  # a black lagoon beside a dune looks like a cloud's shadow
+            lagoon = smoothstep(height - edge + 0.4 * painter.noise(150, 1.3), -0.3, -0.2)
+            water = painter.spectrum("deep water", "turbid water") * random.uniform(0.1, 0.6)
+            water[CIRRUS] = 0.001
+            values = torch.lerp(values, water, lagoon)
+    return replace(ground, values=torch.lerp(values, patch, smoothstep(height, edge, edge + softness)))
 
 
 def burnt(random: np.random.Generator, ground: Ground) -> Ground:
