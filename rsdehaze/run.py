@@ -22,11 +22,10 @@ from rsdehaze.io.staging import PICTURE_DRIVERS, staged
 from rsdehaze.options import ComputeOptions, MethodOptions, PathOrUrl, Progress, ReadOptions, WriteOptions
 from rsdehaze.report.document import FORMAT_VERSION, Report
 from rsdehaze.scene.header import Header, default_tile_size
-from rsdehaze.scene.validity import Block
 from rsdehaze.scheduler import connect
 from rsdehaze.series.dates import nearest_guides
 from rsdehaze.version import __version__
-from tiling.grid import Tile, Window, split
+from tiling.grid import Window, split
 
 if TYPE_CHECKING:
     from rsdehaze.io.area import Area
@@ -154,18 +153,17 @@ def run_tile(
     core: Window,
     area: Area | None = None,
 ) -> list[Any]:
-    """The task for one tile of a file or an array: read it with its halo, restore it, and make each sink's part."""
+    """The task for one tile of a file or an array, in three stages.
+
+    It is read before it takes a turn on the device, restored there, and copied back as each sink's part.
+    """
     from rsdehaze.ops.device import device_queue
 
-    if area and not area.touches(core):
-        tile, block = Tile(core, core), Block.blank(core, fitted.scene.header)
-    else:
-        tile = fitted.tile(core)
-        block = fitted.scene.read(tile.padded)
+    reading = fitted.read(core, blank=bool(area and not area.touches(core)))
     inside = area.inside(core) if area else None
 
     def work(on: Any) -> list[Any]:
-        restored = fitted.restore(block, tile, on).only(inside)
+        restored = fitted.restore(reading, on).only(inside)
         return [part(restored) for part in parts]
 
     return device_queue.run(device, work)

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from rsdehaze.io.radar import open_radar
-from rsdehaze.methods.base import CPU, Patch
+from rsdehaze.methods.base import Patch
 from rsdehaze.methods.fitted import Fitted
 from rsdehaze.methods.registry import choose_method
 from rsdehaze.networks.onnx_cost import onnx_flops_per_pixel, onnx_parameters
@@ -48,7 +48,7 @@ def network_cost(scene: Scene, options: MethodOptions) -> dict[str, float | None
     elif method.name in NETWORKS:
         parameters = sum(tensor.numel() for tensor in Weights.open(method.name, options.weights).build().parameters())
     with tile_settings(), _unfused_attention(), FlopCounterMode(display=False) as counter:
-        restorer.function(Patch.of(block, chip.radiometry, CPU, radar=options.radar))
+        restorer.function(Patch.of(block, chip.radiometry, radar=options.radar))
     return {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +12,8 @@ from torch import Tensor
 from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.io.radar import Radar
 from rsdehaze.methods.haze import Haze
-from rsdehaze.ops.cells import CELL, Cells, floats, joined, pool, side_by_side, strips
-from rsdehaze.ops.encode import to_device
+from rsdehaze.ops.cells import CELL, Cells, floats, joined, of_bands, pool, side_by_side, strips
+from rsdehaze.ops.encode import as_tensor, fields_to, to_device
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM, BandSet
 from rsdehaze.scene.header import Header
@@ -53,22 +53,20 @@ class Patch:
 
     @classmethod
     def of(
-        cls,
-        block: Block,
-        radiometry: Radiometry,
-        device: torch.device = CPU,
-        guides: Sequence[Scene] = (),
-        radar: Radar | None = None,
+        cls, block: Block, radiometry: Radiometry, guides: Sequence[Scene] = (), radar: Radar | None = None
     ) -> Patch:
-        """A block on a device, with the same window of the first guide and of the radar."""
-        valid = None if block.valid is None else to_device(block.valid, device)
-        guide = to_device(guides[0].image(block.window), device) if guides else None
-        trusted = valid if block.trusted is None or block.trusted is block.valid else to_device(block.trusted, device)
-        flags = None if block.flags is None else to_device(block.flags, device)
-        decibels = to_device(radar.read(block.window), device) if radar else None
-        return cls(
-            block.window, to_device(block.values, device), valid, radiometry, guide, flags, (), trusted, decibels
-        )
+        """On the CPU, with the same window of the first guide and of the radar read beside it."""
+        valid = None if block.valid is None else as_tensor(block.valid)
+        guide = as_tensor(guides[0].image(block.window)) if guides else None
+        trusted = valid if block.trusted is None or block.trusted is block.valid else as_tensor(block.trusted)
+        flags = None if block.flags is None else as_tensor(block.flags)
+        decibels = as_tensor(radar.read(block.window)) if radar else None
+        return cls(block.window, as_tensor(block.values), valid, radiometry, guide, flags, (), trusted, decibels)
+
+    def to(self, device: torch.device) -> Patch:
+        """On a device. `trusted` is still `valid` itself if it was."""
+        moved = fields_to(self if self.trusted is not self.valid else replace(self, trusted=None), device)
+        return moved if self.trusted is not self.valid else replace(moved, trusted=moved.valid)
 
     @property
     def spectral(self) -> list[int]:
@@ -94,7 +92,7 @@ class Patch:
 
     def tensor(self, values: Any) -> Tensor:
         """Numbers, one or one per band, shaped to broadcast over this patch's images."""
-        return torch.as_tensor(values, dtype=torch.float32, device=self.values.device).reshape(-1, 1, 1)
+        return to_device(torch.as_tensor(values, dtype=torch.float32), self.values.device).reshape(-1, 1, 1)
 
     def scaling(self, bands: Sequence[int] | None = None) -> tuple[Tensor, Tensor]:
         """The scale and offset from stored values to working units."""
@@ -119,13 +117,13 @@ class Patch:
         """Pixels in working units; 0 where invalid."""
         scale, offset = self.scaling(bands)
         image = floats(self.values, bands or self.spectral).mul_(scale).add_(offset)
-        return image if self.valid is None else image.masked_fill_(~self.valid[list(bands or self.spectral)], 0)
+        return image if self.valid is None else image.masked_fill_(~of_bands(self.valid, bands or self.spectral), 0)
 
     def weight(self, bands: Sequence[int] | None = None) -> Tensor:
         """1 where valid, else 0. If all pixels are valid it has a single plane."""
         if self.valid is None:
             return torch.ones((1, *self.window.shape), device=self.values.device)
-        return self.valid[list(bands or self.spectral)].float()
+        return of_bands(self.valid, bands or self.spectral).float()
 
 
 @dataclass(frozen=True)

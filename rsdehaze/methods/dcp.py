@@ -11,7 +11,8 @@ from torch import Tensor
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey, parameter
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops import filters
-from rsdehaze.ops.cells import CELL, Cells, Summary, joined, quantiles, side_by_side
+from rsdehaze.ops.cells import CELL, Cells, Summary, joined, of_bands, quantiles, side_by_side
+from rsdehaze.ops.encode import to_device
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, NIR_UM, RED_UM
 
 # The darkest ground of a 40 px window seldom passes these under a clear sky.
@@ -131,9 +132,10 @@ class BandwiseDarkChannel(Method):
         scale, shift = patch.tensor(prior.scale), patch.tensor(prior.shift)
         observed = patch.cells()
         cells = observed.rescaled(scale, shift)
-        weight = cells.weight[prior.witnesses].amax(0, keepdim=True)
+        witnesses = partial(of_bands, bands=prior.witnesses)
+        weight = witnesses(cells.weight).amax(0, keepdim=True)
         rough = _excess(prior, cells, self._radius)
-        own = filters.valid_minimum(cells.minimum[prior.witnesses], cells.weight[prior.witnesses], 0, over_bands=True)
+        own = filters.valid_minimum(witnesses(cells.minimum), witnesses(cells.weight), 0, over_bands=True)
         own = own - min(prior.floors)
         if prior.picture:
             # Pictures hold roofs far larger than the window, and no band that tells them from haze.
@@ -144,7 +146,7 @@ class BandwiseDarkChannel(Method):
 
         near = filters.smooth(cells.mean, cells.weight, NEIGHBOUR_RADIUS_CELLS)
         airlight = HAZE_REFLECTANCE + NEIGHBOUR_SHARE * near
-        headroom = (airlight[prior.witnesses].amin(0) - prior.floors[0]).clamp_min(0.05)
+        headroom = (witnesses(airlight).amin(0) - prior.floors[0]).clamp_min(0.05)
         removed = excess + FLOOR_MARGIN * filters.smoothstep(excess, *SURE_EXCESS)
         transmission = (1 - removed / headroom).clamp_min(MIN_TRANSMISSION) ** patch.tensor(exponents)
         path_radiance = (airlight - shift) / scale * (1 - transmission)
@@ -152,7 +154,7 @@ class BandwiseDarkChannel(Method):
         opacity = torch.maximum(opacity, _featureless(prior, cells, observed, excess))
         haze = Haze(transmission, path_radiance, opacity, weight)
         # Dark ground amid snow or cloud is lit by it, which is no haze.
-        glare = filters.smoothstep(near[prior.witnesses].amin(0, keepdim=True), *GLARE_REFLECTANCE)
+        glare = filters.smoothstep(witnesses(near).amin(0, keepdim=True), *GLARE_REFLECTANCE)
         cloud = filters.maximum(filters.smoothstep(opacity, 0, 0.5) * (weight > 0), 1)
         return haze.scaled(filters.smoothstep(excess, *NEGLIGIBLE_EXCESS) * (1 - cloud) * (1 - glare))
 
@@ -173,8 +175,9 @@ def even_veil(survey: Survey, sample: list[Cells]) -> float:
 def _excess(prior: _Prior, cells: Cells, radius: int) -> Tensor:
     """How far the dark channel lies above what clear ground explains, before refinement."""
     known = cells.weight > 0
-    floors = cells.minimum.new_tensor(prior.floors)[:, None, None]
-    evidence = [torch.where(known[prior.witnesses], cells.minimum[prior.witnesses] - floors, torch.inf)]
+    floors = to_device(torch.tensor(prior.floors), known.device)[:, None, None]
+    darkest = cells.minimum.where(known, torch.inf)
+    evidence = [of_bands(darkest, prior.witnesses) - floors]
     if prior.soil:
         blue, red, intercept = prior.soil
         above = (cells.mean[blue] - SOIL_SLOPE * cells.mean[red] - intercept) / (1 - SOIL_SLOPE)

@@ -35,6 +35,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Reading:
+    """A tile's padded window as it was read."""
+
+    tile: Tile
+    block: Block
+    patch: Patch
+
+
+@dataclass(frozen=True)
 class Restored:
     """A tile's result. `block`, `patch` and `haze` cover the padded window; `values` and `inside` the core."""
 
@@ -107,14 +116,19 @@ class Fitted:
         block = self.scene.read(replace(self, neighbours=()).tile(window).padded)
         if block.valid is not None and not block.valid[self.scene.spectral].any():
             return None
-        patch = Patch.of(block, self.scene.radiometry, device)
+        patch = Patch.of(block, self.scene.radiometry).to(device)
         haze = _estimate(self.restorer, patch)
         return Evidence.of(patch, haze, window, with_texture).to("cpu") if isinstance(haze, Haze) else None
 
-    def restore(self, block: Block, tile: Tile, device: torch.device) -> Restored:
-        """Restore the core of a tile, given its padded window. Call through `device_queue`."""
-        header = self.scene.header
-        patch = Patch.of(block, self.scene.radiometry, device, self.guides, self.options.radar)
+    def read(self, core: Window, blank: bool = False) -> Reading:
+        """Read a core with its halo, on the host. A `blank` one is taken to have no valid pixel."""
+        tile = Tile(core, core) if blank else self.tile(core)
+        block = Block.blank(core, self.scene.header) if blank else self.scene.read(tile.padded)
+        return Reading(tile, block, Patch.of(block, self.scene.radiometry, self.guides, self.options.radar))
+
+    def restore(self, reading: Reading, device: torch.device) -> Restored:
+        """Restore the core of a tile on a device. Call through `device_queue`."""
+        header, tile, block, patch = self.scene.header, reading.tile, reading.block, reading.patch.to(device)
         is_blank = block.valid is not None and not block.valid.any()
         correct, haze = (unchanged, None) if is_blank else self._correction(patch, tile, device)
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)

@@ -16,6 +16,7 @@ from rsdehaze.methods.sand import SAND_ODDS, desert_doubt, on_dunes, sand_in
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL, Cells, Summary, joined
+from rsdehaze.ops.encode import fields_to
 from rsdehaze.ops.filters import box_filter, maximum, smooth, smoothstep
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BLUE_UM, BandSet
@@ -99,6 +100,7 @@ class _Context:
     level: int
     shortest: int
     """The position of the shortest visible band."""
+    has_swir: bool
     needed_odds: float | None
     darkest: Tensor
     veil: float
@@ -166,6 +168,7 @@ class Physnet(Method):
             summary=by_slot,
             level=slots.level_code(radiometry),
             shortest=bands.index(filled[min(filled.keys() - {slots.COASTAL})]),
+            has_swir=bool(filled.keys() & {slots.SWIR16, slots.SWIR22}),
             needed_odds={"dn": caution.counts_odds, "display": picture_odds}.get(radiometry.level),
             darkest=summary.darkest * scale + shift,
             veil=veil,
@@ -177,18 +180,19 @@ class Physnet(Method):
 
 
 def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
-    return (weights.to(planes.device) @ planes.flatten(1)).unflatten(1, planes.shape[1:])
+    return (weights @ planes.flatten(1)).unflatten(1, planes.shape[1:])
 
 
 def _estimate(context: _Context, patch: Patch) -> Haze:
     device, count = patch.values.device, len(patch.spectral)
-    scale, shift, observed = context.scale.to(device), context.shift.to(device), patch.cells(context.bands)
+    context = fields_to(context, device)
+    scale, shift, observed = context.scale, context.shift, patch.cells(context.bands)
     cells, to_slots = observed.rescaled(scale, shift), context.to_slots[: slots.CORRECTED]
     guide = guidance(patch, *(_mixed(to_slots, part) for part in (cells.mean, scale, shift))) if patch.others else None
     by_slot = Cells(*(_mixed(context.to_slots, part)[None] for part in cells.parts()))
     prediction = context.weights.network(device)(
         by_slot,
-        Summary(*(part.to(device) for part in context.summary.parts())),
+        fields_to(context.summary, device),
         torch.full((1,), context.level, device=device),
         guide,
     )
@@ -214,8 +218,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     factor = smoothstep(size, *NEGLIGIBLE) * ground
     alone = 1 - guide.known[0].amax(0) if guide else 1
     factor = factor * (1 - on_dunes(sand, prediction.cloud_logit[0], haze.weight))
-    if patch.radiometry.level == "toa" and not context.to_slots[slots.SWIR16 : slots.CORRECTED].any():
-        red, darkest = by_slot.mean[:, slots.RED], context.darkest[context.shortest].to(device)
+    if patch.radiometry.level == "toa" and not context.has_swir:
+        red, darkest = by_slot.mean[:, slots.RED], context.darkest[context.shortest]
         factor = factor * (1 - alone * desert_doubt(sand, red, prediction.haze_logit[0], darkest, haze.weight))
     if context.needed_odds is not None:
         # The network scales its terms by the chance of haze. Once haze is accepted, that hedge is taken back.
@@ -224,7 +228,7 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     if patch.radiometry.level == "dn":
         # Counts have no known floor, so no band's shadows may end darker than the scene's darkest.
         shadows = smooth(cells.minimum, cells.weight, SHADOW_RADIUS_CELLS)
-        room = (shadows - context.darkest[:count].to(device)).clamp_min(0)
+        room = (shadows - context.darkest[:count]).clamp_min(0)
         factor = torch.minimum(factor, room / (shadows * (1 - gain) - bias).clamp_min(1e-6))
     haze = haze.scaled(factor)
     if context.weights.knows_cloud:
@@ -272,7 +276,7 @@ def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> 
 def _with_veil(context: _Context, patch: Patch, haze: Haze, where: Tensor) -> Haze:
     """With the even veil that the network leaves: noted and, at a strength above 1, removed."""
     transmission, path = haze.transmission[context.shortest], haze.path_radiance[context.shortest]
-    dark = context.darkest[context.shortest].to(path.device) + context.veil
+    dark = context.darkest[context.shortest] + context.veil
     removed = (dark - (dark - path) / transmission).clamp_min(0)
     haze = replace(haze, veil=(context.veil - removed).clamp_min(0) * where)
     if context.strength <= 1:

@@ -71,7 +71,7 @@ def pool(values: Tensor, valid: Tensor | None = None, bands: Sequence[int] | Non
     for strip in strips(count, Window.whole((values.shape[1], values.shape[2])), values.device):
         known = None if valid is None else valid[:, *strip.slices]
         if known is not None and bands is not None:
-            known = known[list(bands)]
+            known = of_bands(known, bands)
         parts.append(_pool_strip(floats(values[:, *strip.slices], bands), known))
     return Cells(*(torch.cat(part, 1) for part in zip(*parts, strict=True)))
 
@@ -103,6 +103,12 @@ def runs(bands: Sequence[int]) -> Iterator[tuple[slice, slice]]:
         if stop == len(bands) or bands[stop] != bands[stop - 1] + 1:
             yield slice(start, stop), slice(bands[start], bands[stop - 1] + 1)
             start = stop
+
+
+def of_bands(planes: Tensor, bands: Sequence[int]) -> Tensor:
+    """Some of the planes: a view if they are consecutive. Indexing by a list would make a GPU wait for the list."""
+    parts = [planes[source] for _, source in runs(bands)]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def floats(values: Tensor, bands: Sequence[int] | None = None) -> Tensor:

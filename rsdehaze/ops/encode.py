@@ -1,27 +1,47 @@
 """From corrected float values back to a scene's stored type."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rsdehaze.ops.cells import floats, runs, strips
+from rsdehaze.ops.cells import floats, of_bands, runs, strips
 from tiling.grid import Window
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 MAX_FLOAT32 = torch.finfo(torch.float32).max
 Correction = Callable[[Tensor, Window], Tensor]
 """From the stored values of a strip as floats, and its window, to the corrected ones."""
 
 
-def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """Values cross in their stored type, unless float32 cannot hold it; `to_stored` gives the lost digits back."""
+def as_tensor(values: np.ndarray) -> Tensor:
+    """Values keep their stored type, unless float32 cannot hold it; `to_stored` gives the lost digits back."""
     if values.ndim == 3 and len(values) > 1 and not values.strides[0]:  # one plane that stands for all bands
-        return to_device(values[0], device).expand(values.shape)
+        return as_tensor(values[0]).expand(values.shape)
     if not np.can_cast(values.dtype, np.float32):
         with np.errstate(over="ignore"):
             values = values.astype(np.float32)
-    return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"])).to(device)
+    return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Copy from the host, without waiting for the work that the device has queued."""
+    tensor = values if isinstance(values, Tensor) else as_tensor(values)
+    if tensor.ndim == 3 and len(tensor) > 1 and not tensor.stride(0):
+        return to_device(tensor[0], device).expand(tensor.shape)
+    # CUDA has taken its own copy when this returns. MPS may read the tensor later, so it must wait.
+    return tensor.to(device, non_blocking=device.type != "mps")
+
+
+def fields_to[Record: DataclassInstance](record: Record, device: torch.device) -> Record:
+    """A dataclass with its tensors copied from the host to a device."""
+    tensors = {name: value for name, value in vars(record).items() if isinstance(value, Tensor)}
+    return replace(record, **{name: to_device(value, device) for name, value in tensors.items()})
 
 
 def to_stored(result: Tensor, original: np.ndarray, nodata: float | None) -> np.ndarray:
@@ -69,7 +89,7 @@ def rewrite(
                 beside = torch.full_like(original, step).copysign_(original - nodata).add_(nodata)
                 corrected = torch.where(corrected == nodata, beside, corrected)
             if valid is not None:
-                corrected = torch.where(valid[:, *strip.slices][list(bands)], corrected, original)
+                corrected = torch.where(of_bands(valid[:, *strip.slices], bands), corrected, original)
         for place, target in runs(bands):
             result[target, *strip.relative_to(window).slices] = corrected[place]
     return result

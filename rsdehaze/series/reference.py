@@ -129,17 +129,19 @@ def guidance(patch: Patch, today: Tensor, scale: Tensor, shift: Tensor) -> Guida
     `today` holds the patch's own mean in each slot and cell, in those units.
     """
     shares, clearness = weights(patch.others, patch.radiometry)
-    means = covered = fine = days = torch.zeros((), device=shares.device)
+    means = covered = days = torch.zeros((), device=shares.device)
+    own = texture_of(patch)
+    fine = torch.zeros_like(own)
     for other, share in zip(patch.others, shares, strict=True):
         assert other.texture is not None
         unit, ground = other.radiometry.in_units_of(patch.radiometry), other.slots(other.haze.ground())
         means, covered = means + ground.nan_to_num() * (share * unit), covered + ground.isfinite() * share
         contrast = (share * unit / other.slots(other.haze.transmission)[list(TEXTURE_SLOTS)]).nan_to_num_()
-        fine = torch.addcmul(fine, other.texture, contrast[:, None])
+        fine.addcmul_(other.texture, contrast[:, None])
         days = days + share * abs(other.days)
     quality = (shares * clearness).sum(0)
     known = smoothstep(covered, 0.2, 0.6) * smoothstep(quality, 0.02, 0.1)
-    moments = texture_moments(texture_of(patch), fine) * scale[list(TEXTURE_SLOTS)].square().repeat(3, 1, 1)
+    moments = texture_moments(own, fine) * scale[list(TEXTURE_SLOTS)].square().repeat(3, 1, 1)
     mean = means / covered.clamp_min(1e-6) * scale + shift
     rise = ((today - mean) * known * (today != 0))[[BLUE, RED]]
     blue, red = box_filter(torch.ones_like(quality), CHANGE_RADIUS_CELLS)(rise)

@@ -113,9 +113,8 @@ def test_no_tensor_is_left_on_the_wrong_device(method, tmp_path, gap):
     case = Case(method, tmp_path, (70, 90))
     case.values[:, :9, : 9 * gap] = 0
     plan = fitted(case.file(nodata=0), method=method, strength=0.9, **case.options)
-    tile = plan.tile(Window(0, 0, 64, 64))
     with OneDevice():
-        assert plan.restore(plan.scene.read(tile.padded), tile, torch.device("meta")).values.is_meta
+        assert plan.restore(plan.read(Window(0, 0, 64, 64)), torch.device("meta")).values.is_meta
 
 
 def test_the_halo_of_a_coarse_method_is_within_its_declared_bound(method, tmp_path):

@@ -157,10 +157,9 @@ def test_a_plan_pickles_and_its_copies_share_one_session(hazy_file, tmp_path, ki
     sessions = outside._built_session.cache_info().misses
     with torch.inference_mode():
         plan, cpu = fitted(hazy_file, model=model, param=SMALL), torch.device("cpu")
-        tile = plan.tile(Window(64, 64, 128, 128))
-        block = plan.scene.read(tile.padded)
-        first = plan.restore(block, tile, cpu).values
-        assert torch.equal(pickle.loads(pickle.dumps(plan)).restore(block, tile, cpu).values, first)
+        reading = plan.read(Window(64, 64, 128, 128))
+        first = plan.restore(reading, cpu).values
+        assert torch.equal(pickle.loads(pickle.dumps(plan)).restore(reading, cpu).values, first)
     assert outside._built_session.cache_info().misses - sessions == (kind == "onnx")
 
 

@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 import rsdehaze
 from rsdehaze.errors import OptionError
 from rsdehaze.ops.device import DeviceQueue
-from tests.support import NAMES, hazy
+from tests.support import NAMES, fitted, hazy, write
+from tiling.grid import Window
 
 
 def test_the_batch_shrinks_until_it_fits_and_every_tile_is_done():
@@ -86,3 +88,34 @@ def test_the_caller_s_precision_and_default_type_change_nothing_and_stay():
         assert (torch.get_default_dtype(), torch.backends.cudnn.conv.fp32_precision) == (torch.float64, "tf32")
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+class Waits(TorchFunctionMode):
+    """Notes the calls at which the host would wait for a GPU. Reading a result fails on the meta device anyway."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        result, name = function(*arguments, **(keywords or {})), function.__name__
+        if isinstance(result, torch.Tensor) and result.is_meta:
+            copied = name == "to" and arguments[0].is_cpu and not (keywords or {}).get("non_blocking")
+            index = arguments[1] if name == "__getitem__" else ()
+            by_list = isinstance(index, list) or (isinstance(index, tuple) and list in map(type, index))
+            if copied or by_list or name in ("tensor", "new_tensor", "as_tensor"):
+                self.found.append(name)
+        return result
+
+
+@pytest.mark.parametrize("name", ["physnet", "dcp"])
+@pytest.mark.parametrize("gap", [False, True])
+def test_restoring_a_tile_never_waits_for_the_device(name, gap, tmp_path):
+    values, meta = hazy((70, 90)).copy(), torch.device("meta")
+    values[:, :9, : 9 * gap] = 0
+    plan = fitted(write(tmp_path / "in.tif", values, nodata=0), method=name)
+    reading = plan.read(Window(0, 0, 64, 64))
+    plan.restore(reading, meta)  # the weights cross once
+    with Waits() as waits:
+        plan.restore(reading, meta)
+    assert waits.found == []

@@ -1,7 +1,7 @@
 """Showing a scene's bands to a network that takes three: which bands go together, and how they look as a picture."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -14,6 +14,7 @@ from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import RGB, black_and_span
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import Summary
+from rsdehaze.ops.encode import fields_to
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
@@ -31,7 +32,7 @@ class Group:
     typical: Tensor
 
     def to(self, device: torch.device) -> Group:
-        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if name != "bands"})
+        return fields_to(self, device)
 
     def planes(self, images: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each band and its plane of the group's (..., band, row, column) images. A band seen thrice gets the mean."""
