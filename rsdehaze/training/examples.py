@@ -41,7 +41,7 @@ from rsdehaze.training.ground import (
     snowed,
 )
 from rsdehaze.training.other_dates import CloudyScene, Reference, changed, spoiled
-from rsdehaze.training.sensor import Sensor
+from rsdehaze.training.sensor import Sensor, SoftBands
 from tiling.grid import Window
 
 LEVEL_SHARES = {"toa": 0.38, "sr": 0.37, "dn": 0.09, "display": 0.16}
@@ -54,16 +54,16 @@ BAND_SET_SHARES = {
     "green red nir": 0.02,
     "any": 0.03,
 }
-HAZE_SHARES = {"": 0.19, "aerosol": 0.23, "smoke": 0.08, "dust": 0.03, "thin-cloud": 0.3, "cirrus": 0.17}
+HAZE_SHARES = {"": 0.16, "aerosol": 0.24, "smoke": 0.08, "dust": 0.03, "thin-cloud": 0.32, "cirrus": 0.17}
 PICTURE_HAZE_SHARES = {"": 0.3, "fog": 0.45, "grey-veil": 0.1, "sunlight": 0.04, "thin-cloud": 0.06, "aerosol": 0.05}
 MAP_HAZE_SHARES = {"": 0.4, "grey-veil": 0.5, "fog": 0.1}
 # What else the ground may have become, and how often.
 COVER_SHARES = {
     replanted: 0.32,
     recoloured: 0.16,
-    sanded: 0.08,
+    sanded: 0.095,
     snowed: 0.075,
-    patched: 0.045,
+    patched: 0.05,
     burnt: 0.015,
     flooded: 0.02,
     coastal: 0.06,
@@ -195,6 +195,7 @@ class Simulated:
             )
             top, left = random.integers(0, 2000, 2).tolist()
             hazed = sensor.record(today.values[slots], sky, Window(top, left, top + size, left + size))
+            earlier = earlier and sensor.soft.of(earlier)
             reference = spoiled(random, earlier, slots, sensor.encoded, level == "dn") if earlier else None
             if today.snowy and not earlier and not {SWIR16, SWIR22} & set(slots):
                 hazed = _without_smooth_snow(hazed, today)
@@ -223,6 +224,7 @@ class Simulated:
         labels = replace(scene.image, values=scene.labels)
         image, labels, clear = crop(random, [scene.image, labels, scene.clear], size, log_uniform(random, 0.6, 2.5))
         slots = _choose_slots(random, image.slots, LEVEL_CODES[image.level])
+        image, clear = map(SoftBands.draw(random).of, (image, clear))
         cloud, shadow = labels.values
         level = LEVEL_CODES[image.level]
         if level == "toa" and CIRRUS not in slots and random.random() < 0.6:  # as atmospheric correction leaves it

@@ -25,9 +25,9 @@ from rsdehaze.training.examples import Batch
 STRIDE = 4
 RECIPE = (6000, 32, 1.2e-3)
 # Under haze, errors below this count as their square: where the answer is uncertain, its mean is best.
-TOLERATED, TOLERATED_WITH_GUIDE = 0.012, 0.005
+TOLERATED, TOLERATED_WITH_GUIDE = 0.02, 0.008
 CLASS_WEIGHT = 0.02
-RING_PENALTY = 4
+RING_PENALTY = 3
 HAZY_FROM = 0.005
 
 

@@ -1,15 +1,17 @@
 """How a training example is recorded: the sky, calibration, stretch, noise and blur of its level."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rsdehaze.networks.slots import BLUE, CIRRUS, COASTAL, GREEN, RED, SLOT_UM
+from rsdehaze.networks.slots import BLUE, CIRRUS, COASTAL, GREEN, NIR, RED, SLOT_UM, SWIR16, SWIR22
 from rsdehaze.simulation.atmosphere import Atmosphere, Hazed
 from rsdehaze.simulation.fields import grain, log_uniform
+from rsdehaze.simulation.landscape import softened
 from rsdehaze.simulation.sky import ClearSky, ozone_tint, per_band
 from rsdehaze.training.ground import Ground
 from tiling.grid import Window
@@ -17,6 +19,7 @@ from tiling.grid import Window
 BAND_JITTER = 0.02
 # Sentinel-2's coarsest bands, in pixels of its finest.
 PIXEL_SIZES, SENTINEL_2_SHARE = {COASTAL: 6, CIRRUS: 6}, 0.7
+SOFT_BANDS_SHARE = 0.45
 BACKGROUND_DEPTH = 0.05
 # Of snowy scenes; others are seldom taken in winter.
 LOW_SUN_SHARE = 0.6
@@ -30,6 +33,29 @@ MAP_COLOURS = {
 }
 
 
+@dataclass(frozen=True)
+class SoftBands:
+    """Bands with larger pixels than the visible ones. Untaught, a network takes their smoother texture for ground."""
+
+    first_slot: int
+    amount: float
+
+    @classmethod
+    def draw(cls, random: np.random.Generator) -> SoftBands:
+        """As Sentinel-2's SWIR bands are, and its narrow NIR."""
+        amount = random.uniform(0.4, 1) * (random.random() < SOFT_BANDS_SHARE)
+        return cls(NIR if random.random() < 0.75 else SWIR16, amount)
+
+    def of(self, ground: Ground) -> Ground:
+        return replace(ground, values=self.apply(ground.values.clone(), range(len(ground.values))))
+
+    def apply(self, image: Tensor, slots: Sequence[int]) -> Tensor:
+        """Soften those of the image's `slots` in place."""
+        if self.amount and (bands := [band for band, slot in enumerate(slots) if self.first_slot <= slot <= SWIR22]):
+            image[bands] = softened(image[bands], self.amount)
+        return image
+
+
 class Sensor:
     """One way of recording surface reflectance at a level."""
 
@@ -40,7 +66,7 @@ class Sensor:
         self._offset = per_band(np.zeros(len(slots)))
         self._gamma = 1.0
         self._noise, self._coarse = log_uniform(random, 1e-4, 1.5e-3), random.random() < SENTINEL_2_SHARE
-        self._slots, self.is_map = slots, False
+        self._slots, self.soft, self.is_map = slots, SoftBands.draw(random), False
         # Some clear pictures are simply dull.
         self._black, self._span = 0.0, 1.0
         if random.random() < 0.2:
@@ -98,7 +124,7 @@ class Sensor:
             if self._coarse and slot in PIXEL_SIZES:
                 pooled = functional.avg_pool2d(surface[None, band : band + 1], PIXEL_SIZES[slot], ceil_mode=True)
                 surface[band] = functional.interpolate(pooled, surface.shape[1:], mode="bilinear")[0, 0]
-        return surface
+        return self.soft.apply(surface, self._slots)
 
     def encoded(self, surface: Tensor) -> Tensor:
         """Surface reflectance in this sensor's units."""
