@@ -12,6 +12,7 @@ from rsdehaze.errors import MethodError
 from rsdehaze.methods.base import Method, Patch, Restorer, Survey
 from rsdehaze.methods.dcp import even_veil
 from rsdehaze.methods.haze import Haze
+from rsdehaze.methods.overcast import OVERCAST_ODDS, SATURATED_ODDS, saturated, smooth_and_white
 from rsdehaze.methods.sand import SAND_ODDS, desert_doubt, on_dunes, sand_in
 from rsdehaze.networks import physnet, slots
 from rsdehaze.networks.weights import Weights
@@ -29,8 +30,6 @@ NEGLIGIBLE = (0.003, 0.007)
 # Only snow and opaque cloud are this bright in the blue. Haze hardly changes either, so they are left alone.
 GLARE = (0.36, 0.5)
 TYPICAL_CONTRAST = 0.02
-# A deviation below this is rounding.
-SINGLE_VALUE = 1e-5
 SHADOW_RADIUS_CELLS = 3
 GLARE_RADIUS_CELLS = 10
 # From pictures with dark shadows, where there is little reason to expect haze at all, to those with light ones.
@@ -201,9 +200,13 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     gain, bias = physnet.gain_and_offset(cells, *(_mixed(context.from_slots, term[0]) for term in terms))
     unit = physnet.PICTURE_UNIT if patch.radiometry.level == "display" else 1
     sand = sand_in(by_slot.mean[0]) * (patch.radiometry.is_reflectance and context.weights.knows_cloud)
-    cloud, shadow = _cloud_and_shadow(context, prediction, sand, patch.flags)
+    alone = 1 - guide.known[0].amax(0) if guide else 1
+    odds = prediction.cloud_logit[0] - SAND_ODDS * sand
     if patch.radiometry.is_reflectance and context.weights.knows_cloud:
-        cloud = cloud.maximum(_saturated(cells, context.shortest))
+        odds = odds + SATURATED_ODDS * saturated(cells, context.shortest)
+        if not context.has_swir:
+            odds = odds + OVERCAST_ODDS * smooth_and_white(cells, context.shortest) * alone
+    cloud, shadow = _cloud_and_shadow(context, odds, prediction.shadow_logit[0], patch.flags)
     haze = Haze(
         transmission=1 / gain,
         path_radiance=(bias + shift * (gain - 1)) / (-scale * gain),
@@ -216,9 +219,8 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     size = (((gain - 1) * cells.mean + bias).abs() / unit + (gain - 1) * TYPICAL_CONTRAST).amax(0, keepdim=True)
     ground = _ground_shows(context, patch, haze, cells)
     factor = smoothstep(size, *NEGLIGIBLE) * ground
-    alone = 1 - guide.known[0].amax(0) if guide else 1
     factor = factor * (1 - on_dunes(sand, prediction.cloud_logit[0], haze.weight))
-    if patch.radiometry.level == "toa" and not context.has_swir:
+    if patch.radiometry.level == "toa":
         red, darkest = by_slot.mean[:, slots.RED], context.darkest[context.shortest]
         factor = factor * (1 - alone * desert_doubt(sand, red, prediction.haze_logit[0], darkest, haze.weight))
     if context.needed_odds is not None:
@@ -238,25 +240,15 @@ def _estimate(context: _Context, patch: Patch) -> Haze:
     return haze
 
 
-def _cloud_and_shadow(
-    context: _Context, prediction: physnet.Prediction, sand: Tensor, flags: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The chance of each, in each cell."""
-    caution = context.caution
-    cloud = prediction.cloud_logit[0] + caution.cloud_odds - SAND_ODDS * sand
-    shadow = prediction.shadow_logit[0] + caution.shadow_odds
+def _cloud_and_shadow(context: _Context, cloud: Tensor, shadow: Tensor, flags: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The chance of each in each cell, from their log odds."""
+    cloud, shadow = cloud + context.caution.cloud_odds, shadow + context.caution.shadow_odds
     if flags is not None and context.weights.knows_cloud:
         flagged = {
             flag: (flags[::CELL, ::CELL] & flag > 0) * FLAG_ODDS for flag in (FLAG_CLOUD, FLAG_SHADOW, FLAG_SNOW)
         }
         cloud, shadow = cloud + flagged[FLAG_CLOUD] - flagged[FLAG_SNOW], shadow + flagged[FLAG_SHADOW]
     return cloud.sigmoid(), shadow.sigmoid()
-
-
-def _saturated(cells: Cells, band: int) -> Tensor:
-    """1 in bright cells of a single value. No ground shows there, whatever the network makes of their evenness."""
-    flat = (cells.deviation[band] < SINGLE_VALUE) & (cells.weight[band] == 1)
-    return (flat & (cells.mean[band] > GLARE[1]))[None].float()
 
 
 def _ground_shows(context: _Context, patch: Patch, haze: Haze, cells: Cells) -> Tensor:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import rsdehaze
 from rsdehaze.scene.validity import CLOUD, FLAG_CLOUD, SHADOW
@@ -42,6 +43,13 @@ def test_cloud_that_saturates_each_band_at_its_own_value_is_cloud(method, ground
     values[:, 96:end, 96:end] = np.array(ceilings)[:, None, None]
     found = rsdehaze.estimate_haze(scene(values), method, level="sr")
     assert (found["class"][96:end, 96:end] == CLOUD).all() and found.usable[:64].all()
+
+
+def test_smooth_white_is_overcast_though_its_nir_band_is_softer_than_the_others():
+    noise = np.random.default_rng(0).normal(size=SHAPE)
+    textures = [gaussian_filter(noise, sigma) for sigma in (1.5, 1.5, 1.5, 2.5)]
+    values = np.array([7000, 6500, 6200, 7300])[:, None, None] * (1 + 0.3 * np.stack(textures))
+    assert rsdehaze.estimate_haze(scene(values.astype("uint16")), level="sr").usable.mean() < 0.02
 
 
 def test_a_product_s_cloud_flags_are_evidence_but_do_not_overrule_clear_ground():
