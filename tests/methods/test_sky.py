@@ -46,9 +46,9 @@ def test_cloud_that_saturates_each_band_at_its_own_value_is_cloud(method, ground
 
 
 def test_smooth_white_is_overcast_though_its_nir_band_is_softer_than_the_others():
-    noise = np.random.default_rng(0).normal(size=SHAPE)
-    textures = [gaussian_filter(noise, sigma) for sigma in (1.5, 1.5, 1.5, 2.5)]
-    values = np.array([7000, 6500, 6200, 7300])[:, None, None] * (1 + 0.3 * np.stack(textures))
+    relief = gaussian_filter(np.random.default_rng(0).normal(size=SHAPE), 0.8)
+    textures = [relief, relief, relief, 0.4 * gaussian_filter(relief, 1)]
+    values = np.array([7000, 6500, 6200, 7300])[:, None, None] * (1 + 0.1 * np.stack(textures))
     assert rsdehaze.estimate_haze(scene(values.astype("uint16")), level="sr").usable.mean() < 0.02
 
 
