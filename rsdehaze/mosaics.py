@@ -36,7 +36,6 @@ from rsdehaze.options import (
 )
 from rsdehaze.run import area_of_interest
 from rsdehaze.scene.header import BandHeader, Header
-from rsdehaze.scene.radiometry import LEVEL_ADVICE
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.validity import CLASS_MEANINGS, CLOUD, clipped
 from rsdehaze.series.dates import at_level, common_level, require_comparable, vote
@@ -126,7 +125,7 @@ def mosaic(
     total = max(1, int(pixels[1:].sum()))
     shares = (pixels[1:] / total).tolist()
     used = [
-        {"name": one.scene.name, "share": share, "advice": sorted(set(one.scene.radiometry.advice) - {LEVEL_ADVICE})}
+        {"name": one.scene.name, "share": share, "advice": one.scene.radiometry.doubts}
         for one, share in zip(fits, shares, strict=True)
     ]
     return {"target": str(path), "sources": used, "cloud_fraction": hidden / total}

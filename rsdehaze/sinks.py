@@ -15,7 +15,7 @@ from rsdehaze.io.gdal import SIDE_TAG
 from rsdehaze.io.geotiff import Layout, geotiff
 from rsdehaze.io.staging import beside
 from rsdehaze.methods.fitted import Fitted, Restored
-from rsdehaze.ops.cells import CELL, Spread, cells_under, strips
+from rsdehaze.ops.cells import CELL, Spread, cells_under, of_bands, strips
 from rsdehaze.options import WriteOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import BandHeader, Header
@@ -104,7 +104,7 @@ def layers(restored: Restored) -> np.ndarray:
         planes.round_().mul_(LAYER_STEP)
         planes[2] = touched.lerp_(nearest, nearest.sign())
         if patch.valid is not None:
-            planes.masked_fill_(~patch.valid[:, *strip.slices][patch.spectral].any(0), torch.nan)
+            planes.masked_fill_(~of_bands(patch.valid[:, *strip.slices], patch.spectral).any(0), torch.nan)
         torch.from_numpy(result[:, *strip.relative_to(inner).slices]).copy_(planes)
     return result
 

@@ -13,7 +13,7 @@ from rsdehaze.errors import SourceError, for_caller
 from rsdehaze.io.labels import FLAGS_COORDINATE, SCALING_ATTRIBUTES, VALID_COORDINATE
 from rsdehaze.io.regrid import scene_on_grid
 from rsdehaze.scene.header import Header, default_tile_size
-from rsdehaze.scene.radiometry import LEVEL_ADVICE, LEVEL_TAG
+from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
 from rsdehaze.scene.sensors import SENSOR_TAG
 from rsdehaze.scene.validity import FLAG_EXCLUDED, clipped, without_excluded
@@ -118,7 +118,7 @@ def _with_radiometry(array: xr.DataArray, scene: Scene) -> xr.DataArray:
         given["scale"], given["offset"] = (found.scales, found.offsets) if found.is_reflectance else (None, None)
         given["offset"] = None if found.offset_assumed else given["offset"]
         level, given["estimate"] = (found.level, None) if found.level_certain else (None, found.level)
-        for advice in set(found.advice) - {LEVEL_ADVICE}:
+        for advice in found.doubts:
             warnings.warn(for_caller(advice), stacklevel=2)
     tags = {LEVEL_TAG: level, SENSOR_TAG: options.sensor or sensor}
     array.attrs |= {name: value for name, value in tags.items() if value}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from rsdehaze.errors import MethodError, OptionError
 from rsdehaze.io.radar import Radar
 from rsdehaze.methods.haze import Haze
 from rsdehaze.ops.cells import CELL, Cells, floats, joined, of_bands, pool, side_by_side, strips
-from rsdehaze.ops.encode import as_tensor, fields_to, to_device
+from rsdehaze.ops.encode import as_tensor, to_device
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BLUE_UM, GREEN_UM, RED_UM, BandSet
 from rsdehaze.scene.header import Header
@@ -47,7 +47,7 @@ class Patch:
     others: Sequence[Any] = ()
     """The `Evidence` of other dates over the same window, for a method that uses dates."""
     trusted: Tensor | None = None
-    """`valid`, less blemishes and the fringe of any fill."""
+    """`valid`, less blemishes and the fringe of any fill; None if there are none."""
     radar: Tensor | None = None
     """The same window of `--radar`, in decibels; NaN where it is missing."""
 
@@ -58,15 +58,10 @@ class Patch:
         """On the CPU, with the same window of the first guide and of the radar read beside it."""
         valid = None if block.valid is None else as_tensor(block.valid)
         guide = as_tensor(guides[0].image(block.window)) if guides else None
-        trusted = valid if block.trusted is None or block.trusted is block.valid else as_tensor(block.trusted)
+        trusted = None if block.trusted is None or block.trusted is block.valid else as_tensor(block.trusted)
         flags = None if block.flags is None else as_tensor(block.flags)
         decibels = as_tensor(radar.read(block.window)) if radar else None
         return cls(block.window, as_tensor(block.values), valid, radiometry, guide, flags, (), trusted, decibels)
-
-    def to(self, device: torch.device) -> Patch:
-        """On a device. `trusted` is still `valid` itself if it was."""
-        moved = fields_to(self if self.trusted is not self.valid else replace(self, trusted=None), device)
-        return moved if self.trusted is not self.valid else replace(moved, trusted=moved.valid)
 
     @property
     def spectral(self) -> list[int]:
@@ -106,7 +101,7 @@ class Patch:
 
     def saturated(self) -> Tensor | None:
         """(1, cell row, cell column): the cells whose first pixel is valid, but too flat and bright to trust."""
-        if self.trusted is None or self.trusted is self.valid or not self.radiometry.usual:
+        if self.trusted is None or not self.radiometry.usual:
             return None
         band = self.spectral[0]
         corners = np.s_[band : band + 1, ::CELL, ::CELL]

@@ -20,7 +20,7 @@ from rsdehaze.methods.radar import coverage_advice
 from rsdehaze.networks.physnet import GUIDED_REACH_CELLS, REACH_CELLS
 from rsdehaze.ops.cells import CELL
 from rsdehaze.ops.device import tile_settings
-from rsdehaze.ops.encode import Correction, rewrite, to_device, to_stored, towards, unchanged
+from rsdehaze.ops.encode import Correction, fields_to, rewrite, to_device, to_stored, towards, unchanged
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.radiometry import LEVEL_TAG
 from rsdehaze.scene.scene import Scene
@@ -116,7 +116,7 @@ class Fitted:
         block = self.scene.read(replace(self, neighbours=()).tile(window).padded)
         if block.valid is not None and not block.valid[self.scene.spectral].any():
             return None
-        patch = Patch.of(block, self.scene.radiometry).to(device)
+        patch = fields_to(Patch.of(block, self.scene.radiometry), device)
         haze = _estimate(self.restorer, patch)
         return Evidence.of(patch, haze, window, with_texture).to("cpu") if isinstance(haze, Haze) else None
 
@@ -128,7 +128,8 @@ class Fitted:
 
     def restore(self, reading: Reading, device: torch.device) -> Restored:
         """Restore the core of a tile on a device. Call through `device_queue`."""
-        header, tile, block, patch = self.scene.header, reading.tile, reading.block, reading.patch.to(device)
+        header, tile, block = self.scene.header, reading.tile, reading.block
+        patch = fields_to(reading.patch, device)
         is_blank = block.valid is not None and not block.valid.any()
         correct, haze = (unchanged, None) if is_blank else self._correction(patch, tile, device)
         values = rewrite(patch.values, patch.valid, tile.inner, patch.spectral, correct, header.dtype, header.nodata)

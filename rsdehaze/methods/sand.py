@@ -31,7 +31,7 @@ def on_dunes(sand: Tensor, cloud_odds: Tensor, weight: Tensor) -> Tensor:
 
 
 def desert_doubt(sand: Tensor, red: Tensor, haze_odds: Tensor, darkest: Tensor, weight: Tensor) -> Tensor:
-    """1 where haze may be only a desert's own air. At the top of the atmosphere it takes SWIR to tell them apart."""
+    """1 where haze may be only a desert's own air. At the top of the atmosphere the two look alike."""
     sand = sand * smoothstep(red, *DESERT_RED)
     desert = smoothstep(smooth(sand, weight, DESERT_RADIUS_CELLS), *DESERT_SHARE) * smoothstep(darkest, *DESERT_DARKEST)
     return desert * (1 - smoothstep(haze_odds, *DESERT_ODDS))

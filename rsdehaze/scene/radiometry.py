@@ -57,6 +57,11 @@ class Radiometry:
         return self.level in ("toa", "sr")
 
     @property
+    def doubts(self) -> list[str]:
+        """The advice that is worth a warning where there is no report. That the level is an estimate is not."""
+        return sorted(set(self.advice) - {LEVEL_ADVICE})
+
+    @property
     def certain_level(self) -> Level | None:
         """The level, unless it is an estimate, which an output must not state as a fact."""
         return self.level if self.level_certain else None

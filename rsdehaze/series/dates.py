@@ -10,7 +10,6 @@ import numpy as np
 
 from rsdehaze.errors import RadiometryError, SourceError, for_caller
 from rsdehaze.options import Level
-from rsdehaze.scene.radiometry import LEVEL_ADVICE
 from rsdehaze.scene.scene import Scene
 
 DEFAULT_NEIGHBOURS = 8
@@ -86,7 +85,7 @@ def warn_of_advice(dates: Sequence[Scene]) -> None:
     """Give the dates' advice as warnings, since an array has no report. Advice for only some dates names them."""
     concerned = defaultdict(list)
     for number, scene in enumerate(dates):
-        for advice in set(scene.radiometry.advice) - {LEVEL_ADVICE} if not scene.radiometry.blank else ():
+        for advice in scene.radiometry.doubts if not scene.radiometry.blank else ():
             concerned[advice].append(f"{scene.time:%Y-%m-%d}" if scene.time else f"date {number}")
     for advice, names in concerned.items():
         more = f" and {len(names) - MAX_NAMED_DATES} more" * (len(names) > MAX_NAMED_DATES)

@@ -197,7 +197,7 @@ class Simulated:
             hazed = sensor.record(today.values[slots], sky, Window(top, left, top + size, left + size))
             earlier = earlier and sensor.soft.of(earlier)
             reference = spoiled(random, earlier, slots, sensor.encoded, level == "dn") if earlier else None
-            if today.snowy and not earlier and not {SWIR16, SWIR22} & set(slots):
+            if not earlier and not {SWIR16, SWIR22} & set(slots) and today.snowy:
                 hazed = _without_smooth_snow(hazed, today)
             code = LEVEL_CODES.index("reflectance" if unsure else level)
             examples.append(Example(hazed, _with_gaps(random, today.valid), slots, code, reference))

@@ -14,7 +14,6 @@ from rsdehaze.networks.physnet import as_reflectance
 from rsdehaze.networks.slots import RGB, black_and_span
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import Summary
-from rsdehaze.ops.encode import fields_to
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
 from rsdehaze.scene.header import Header
@@ -30,9 +29,6 @@ class Group:
     black: Tensor
     span: Tensor
     typical: Tensor
-
-    def to(self, device: torch.device) -> Group:
-        return fields_to(self, device)
 
     def planes(self, images: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each band and its plane of the group's (..., band, row, column) images. A band seen thrice gets the mean."""

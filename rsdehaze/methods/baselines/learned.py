@@ -18,6 +18,7 @@ from rsdehaze.networks.picture import PictureNet
 from rsdehaze.networks.radar import radar_planes
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops.cells import CELL
+from rsdehaze.ops.encode import fields_to
 from rsdehaze.ops.filters import fill_all
 from rsdehaze.options import MethodOptions
 from rsdehaze.scene.bands import BandSet
@@ -85,7 +86,7 @@ class PictureMethod(GroupedNetwork):
             return changes
         planes = [radar_planes(patch.radar) for patch in patches if patch.radar is not None]
         radar = [torch.stack(planes)] if planes else []
-        for group in (group.to(images.device) for group in groups):
+        for group in (fields_to(group, images.device) for group in groups):
             hazy = images[:, group.bands]
             pictures = (hazy - group.black) / group.span
             for picture, patch in zip(pictures, patches, strict=True):

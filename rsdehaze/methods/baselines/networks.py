@@ -15,6 +15,7 @@ from rsdehaze.methods.baselines.learned import PictureMethod
 from rsdehaze.networks.classic import ClassicNet
 from rsdehaze.networks.weights import Weights
 from rsdehaze.ops import filters
+from rsdehaze.ops.encode import fields_to
 from rsdehaze.ops.filters import fill_nearby
 from tiling.grid import Window, round_up, split
 
@@ -40,7 +41,7 @@ class _Classic(GroupedNetwork):
     def _restore(self, weights: Weights, groups: list[Group], patch: Patch) -> Tensor:
         image, weight = patch.image(), patch.weight().expand(len(patch.spectral), -1, -1)
         network = _network(weights, image.device)
-        for group in (group.to(image.device) for group in groups):
+        for group in (fields_to(group, image.device) for group in groups):
             seen = group.bands[:3]
             rgb = (image[seen] - group.black[:3]).div_(group.span[:3])
             if patch.valid is not None:
